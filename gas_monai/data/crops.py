@@ -1,0 +1,114 @@
+"""Batches of unpaired frozen and FFPE crops, from tile images or straight from whole slides."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from gas_monai.data.domains import TrainingDomains
+from gas_monai.data.sampling import open_entry, sample_tiles
+from gas_monai.parallel import thread_map
+from gas_monai.slides.tiling import Tiler
+from gas_monai.slides.tissue import CLEAR_GLASS
+from gas_monai.tables.manifest import Entry
+
+_POOL_SLOTS = 64
+_TILES_A_VISIT = 8
+_TRIES_FOR_TISSUE = 4
+
+
+class _VisitPool:
+    """A few tiles from each of 64 slides. One slot is renewed at a time, after its pixels have been used up.
+
+    A slot's content follows from the step alone, so a resumed run sees the same data.
+    """
+
+    def __init__(self, entries: Sequence[Entry], tiler: Tiler, tile_mpp: float, lifetime: int, seed: Sequence[int]) -> None:
+        self._entries = [entries[index] for index in np.random.default_rng(seed).permutation(len(entries))]
+        self._tiler, self._tile_mpp, self._lifetime, self._seed = tiler, tile_mpp, lifetime, seed
+        self.slots = min(_POOL_SLOTS, len(entries))
+        self._visits: dict[int, tuple[int, list[np.ndarray]]] = {}
+
+    def tiles(self, slot: int, step: int) -> list[np.ndarray]:
+        visit = (step + slot * self._lifetime) // (self.slots * self._lifetime) * self.slots + slot
+        if self._visits.get(slot, (None,))[0] != visit:
+            with open_entry(self._entries[visit % len(self._entries)], self._tile_mpp) as slide:
+                tiling = self._tiler(slide)
+                tiles = sample_tiles(tiling, _TILES_A_VISIT, np.random.default_rng([*self._seed, visit]))
+            gain = (*tiling.tissue.white_balance.tolist(), 0)
+            self._visits[slot] = visit, [cv2.multiply(tile.pixels, gain) for tile in tiles]
+        return self._visits[slot][1]
+
+
+class UnpairedCrops:
+    """An epoch of batches. Each holds `crops_per_slide` crops from each of `slides_per_batch` slides a domain."""
+
+    def __init__(
+        self,
+        domains: TrainingDomains,
+        tiler: Tiler,
+        steps: int,
+        crop_px: int = 96,
+        slides_per_batch: int = 2,
+        crops_per_slide: int = 2,
+        stain_jitter: float = 0.0,
+        tile_mpp: float = 0.5,
+        seed: int = 0,
+        rank: int = 0,
+    ) -> None:
+        self.steps, self.crop_px, self.stain_jitter = steps, crop_px, stain_jitter
+        self.slides_per_batch, self.crops_per_slide = slides_per_batch, crops_per_slide
+        self._seed, self._first_step = (seed, rank), 0
+        for entry in (*domains.frozen, *domains.ffpe):
+            with open_entry(entry, tile_mpp) as slide:  # a bad file should stop the run now, not hours in
+                slide.grid()
+        batch_pixels = slides_per_batch * crops_per_slide * crop_px**2
+        lifetime = max(_TILES_A_VISIT * tiler.tile_px**2 // batch_pixels, 1)
+        self._pools = {
+            name: _VisitPool(entries, tiler, tile_mpp, lifetime, (seed, rank, number))
+            for number, (name, entries) in enumerate((("frozen", domains.frozen), ("ffpe", domains.ffpe)))
+        }
+
+    def set_epoch(self, epoch: int) -> None:
+        self._first_step = (epoch - 1) * self.steps
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        yield from thread_map(self.__getitem__, range(self._first_step, self._first_step + self.steps), workers=1)
+
+    def __getitem__(self, step: int) -> dict[str, np.ndarray]:
+        """RGB bytes (crops, height, width, 3) for each domain."""
+        rng = np.random.default_rng([*self._seed, step])
+        frozen = []
+        for _ in range(self.slides_per_batch):
+            stain = _stain_table(rng, self.stain_jitter)
+            frozen += [cv2.LUT(crop, stain) for crop in self._crops("frozen", step, self.crops_per_slide, rng)]
+        ffpe = [crop for _ in frozen for crop in self._crops("ffpe", step, 1, rng)]
+        return {"frozen": np.stack(frozen), "ffpe": np.stack(ffpe)}
+
+    def _crops(self, domain: str, step: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        pool = self._pools[domain]
+        tiles = pool.tiles(int(rng.integers(pool.slots)), step)
+        return [random_crop(tiles[rng.integers(len(tiles))], self.crop_px, rng) for _ in range(count)]
+
+
+def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
+    """A square, mostly on tissue, in one of its eight orientations. A tile too small is mirrored to size."""
+    if min(tile.shape[:2]) < side:
+        tile = np.pad(tile, [(0, max(side - length, 0)) for length in tile.shape[:2]] + [(0, 0)], "symmetric")
+    for _ in range(_TRIES_FOR_TISSUE):
+        y, x = (rng.integers(length - side + 1) for length in tile.shape[:2])
+        crop = tile[y : y + side, x : x + side]
+        if (crop[::4, ::4, 1] < 215).mean() > 0.4:
+            break
+    return np.ascontiguousarray(np.rot90(crop[:, ::-1] if rng.random() < 0.5 else crop, rng.integers(4)))
+
+
+def _stain_table(rng: np.random.Generator, jitter: float) -> np.ndarray:
+    """Scales optical density, overall and by channel, as another lab's staining would. Glass stays as it is."""
+    strength = np.exp(jitter * (1.5 * rng.standard_normal() + rng.standard_normal(3)))
+    levels = np.arange(256.0)[:, None]
+    table = np.where(levels < CLEAR_GLASS, CLEAR_GLASS * (levels / CLEAR_GLASS) ** strength, levels)
+    return np.round(table).astype(np.uint8)[:, None]

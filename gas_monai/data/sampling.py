@@ -1,0 +1,38 @@
+"""Samples of the tiles that preprocessing keeps."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from gas_monai.errors import GasError
+from gas_monai.geometry import Region
+from gas_monai.slides.filters import Verdict
+from gas_monai.slides.reader import Slide, open_slide
+from gas_monai.slides.tiling import Tile, Tiling
+from gas_monai.tables.manifest import Entry
+
+Item = TypeVar("Item")
+
+
+def open_entry(entry: Entry, tile_mpp: float | None = None) -> Slide:
+    return open_slide(entry.file, entry.mpp, tile_mpp)
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` items, evenly spaced."""
+    count = min(count, len(items))
+    return [items[int((index + 0.5) * len(items) / count)] for index in range(count)]
+
+
+def sample_tiles(tiling: Tiling, count: int, rng: np.random.Generator) -> list[Tile]:
+    """Up to `count` random kept tiles. A tile image was chosen by its owner, so it is taken whole and unfiltered."""
+    if tiling.slide.is_tile:
+        return [Tile(tiling.grid.bounds, tiling.slide.read(tiling.grid.bounds, tiling.grid.mpp), Verdict.KEPT)]
+    shuffled: list[Region] = [tiling.regions[index] for index in rng.permutation(len(tiling.regions))]
+    shuffled.sort(key=lambda region: region.area < tiling.grid.tile_px**2)  # slivers at the edge come last
+    tiles = list(islice((tile for tile in map(tiling.read, shuffled) if tile.verdict is Verdict.KEPT), count))
+    if not tiles:
+        raise GasError(f"{tiling.slide.path}: every tile is background or blurred. Rescan it or leave it out.")
+    return tiles

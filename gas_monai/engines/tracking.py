@@ -1,0 +1,112 @@
+"""MLflow: a local SQLite store unless MLFLOW_TRACKING_URI names another."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gas_monai.errors import GasError
+
+RUNS_FOLDER = Path("runs")
+_PROCESS_TAG, _HOST_TAG = "gas.process", "gas.host"
+
+
+def tracking_uri(folder: Path) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder.absolute() / 'mlflow.db'}"
+
+
+def _client(folder: Path) -> Any:
+    from mlflow import MlflowClient
+
+    for chatty in ("mlflow", "alembic"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    return MlflowClient(tracking_uri(folder))
+
+
+def _process_mark(pid: int) -> str | None:
+    try:
+        return f"{pid}:{psutil.Process(pid).create_time():.0f}"
+    except psutil.Error:
+        return None
+
+
+class TrackedRun:
+    """One MLflow run. `folder` holds the local store, when that is used."""
+
+    def __init__(self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._client = _client(folder)
+        experiment_id = self._experiment(folder, experiment)
+        self._fail_killed_runs(experiment_id)
+        tags = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: _process_mark(os.getpid())}
+        self.is_resumed = run_id is not None
+        if run_id is None:
+            nesting = {"mlflow.parentRunId": parent_id} if parent_id else {}
+            run_id = self._client.create_run(experiment_id, run_name=name, tags=nesting).info.run_id
+        self.id: str = run_id
+        self._client.update_run(run_id, status="RUNNING")
+        for key, value in tags.items():
+            self._client.set_tag(run_id, key, value)
+
+    def _experiment(self, folder: Path, name: str) -> str:
+        if found := self._client.get_experiment_by_name(name):
+            return str(found.experiment_id)
+        is_local = self._client.tracking_uri.startswith("sqlite:")
+        return str(self._client.create_experiment(name, (folder.absolute() / "mlruns").as_uri() if is_local else None))
+
+    def _fail_killed_runs(self, experiment_id: str) -> None:
+        """A killed process cannot close its run, so the next one on the same machine does."""
+        for run in self._client.search_runs([experiment_id], "attributes.status = 'RUNNING'"):
+            mark = run.data.tags.get(_PROCESS_TAG, "")
+            if run.data.tags.get(_HOST_TAG) == socket.gethostname() and mark and _process_mark(int(mark.split(":")[0])) != mark:
+                self._client.set_terminated(run.info.run_id, "FAILED")
+
+    @contextmanager
+    def active(self) -> Iterator[TrackedRun]:
+        status = "FAILED"
+        try:
+            yield self
+            status = "FINISHED"
+        finally:
+            self._client.set_terminated(self.id, status)
+
+    def log_config(self, config: Mapping[str, Any]) -> None:
+        from mlflow.entities import Param
+
+        self._client.log_dict(self.id, dict(config), "config.json")
+        if not self.is_resumed:  # MLflow never changes a parameter
+            plain = {key: str(value) for key, value in config.items() if not isinstance(value, dict | list)}
+            self._client.log_batch(self.id, params=[Param(k, v) for k, v in plain.items() if not v.startswith(("$", "%", "@"))])
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        entries = [Metric(name, float(value), now, step) for name, value in metrics.items() if math.isfinite(value)]
+        self._client.log_batch(self.id, metrics=entries)
+
+    def log_file(self, path: Path, folder: str | None = None) -> None:
+        self._client.log_artifact(self.id, str(path), folder)
+
+
+def download_run_weights(uri: str, destination: Path) -> Path:
+    """The weights of `runs:/ID`, from MLFLOW_TRACKING_URI or else the store in `runs/`."""
+    from mlflow.exceptions import MlflowException
+
+    run_id = uri.removeprefix("runs:/").strip("/").partition("/")[0]
+    remedy = "Check the id, and set MLFLOW_TRACKING_URI to the store that tracked it."
+    if not (os.environ.get("MLFLOW_TRACKING_URI") or (RUNS_FOLDER / "mlflow.db").is_file()):
+        raise GasError(f"{uri}: there is no MLflow store in {RUNS_FOLDER}/. {remedy}")
+    try:
+        return Path(_client(RUNS_FOLDER).download_artifacts(run_id, "model", str(destination)))
+    except MlflowException as error:
+        raise GasError(f"{uri}: no weights found in {tracking_uri(RUNS_FOLDER).rpartition('@')[2]}. {remedy}") from error

@@ -1,0 +1,79 @@
+"""Rectangles and tile grids. Everything is (x, y) and (width, height), in pixels at a scale that the holder states."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+WORKING_MPP = 0.5
+TILE_PX = 512
+
+
+@dataclass(frozen=True)
+class Region:
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def right(self) -> int:
+        return self.x + self.width
+
+    @property
+    def bottom(self) -> int:
+        return self.y + self.height
+
+    @property
+    def area(self) -> int:
+        return self.width * self.height
+
+    def grown(self, margin: int) -> Region:
+        return Region(self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin)
+
+    def aligned(self, step: int) -> Region:
+        """The smallest region around this one whose edges are multiples of `step`."""
+        x, y = self.x // step * step, self.y // step * step
+        return Region(x, y, -((x - self.right) // step) * step, -((y - self.bottom) // step) * step)
+
+    def clipped(self, bounds: Region) -> Region:
+        """The part inside `bounds`; its area is 0 when there is none."""
+        x, y = max(self.x, bounds.x), max(self.y, bounds.y)
+        return Region(x, y, max(min(self.right, bounds.right) - x, 0), max(min(self.bottom, bounds.bottom) - y, 0))
+
+    def within(self, outer: Region) -> tuple[slice, slice]:
+        """Index of this region in an array of `outer`'s pixels."""
+        return slice(self.y - outer.y, self.bottom - outer.y), slice(self.x - outer.x, self.right - outer.x)
+
+    def split(self, side: int) -> Iterator[Region]:
+        """Pieces of at most `side` pixels a side, row by row."""
+        for y in range(self.y, self.bottom, side):
+            for x in range(self.x, self.right, side):
+                yield Region(x, y, min(side, self.right - x), min(side, self.bottom - y))
+
+
+@dataclass(frozen=True)
+class TileGrid:
+    """Non-overlapping square tiles over a slide as seen at `mpp`. It holds no pixels."""
+
+    bounds: Region
+    mpp: float
+    level0_mpp: tuple[float, float]
+    tile_px: int = TILE_PX
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns, counting the tiles that hang over the edge."""
+        return -(-self.bounds.height // self.tile_px), -(-self.bounds.width // self.tile_px)
+
+    def tile(self, row: int, column: int) -> Region:
+        return Region(int(column) * self.tile_px, int(row) * self.tile_px, self.tile_px, self.tile_px)
+
+    def index(self, tile: Region) -> tuple[int, int]:
+        return tile.y // self.tile_px, tile.x // self.tile_px
+
+    def level0(self, region: Region) -> Region:
+        """The same area in the source's full-resolution pixels, which every output file uses."""
+        scale_x, scale_y = self.mpp / self.level0_mpp[0], self.mpp / self.level0_mpp[1]
+        x, y = round(region.x * scale_x), round(region.y * scale_y)
+        return Region(x, y, round(region.right * scale_x) - x, round(region.bottom * scale_y) - y)

@@ -1,0 +1,32 @@
+"""Terms that keep a generator from repainting nuclei, tinting glass or leaving a grid. Images are in [-1, 1]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS, MIN_CONTRAST
+
+
+def _standardised_haematoxylin(image: Tensor) -> Tensor:
+    density = -torch.log(((image + 1) / 2).clamp_min(0.004))
+    stain = (density.movedim(1, -1) @ image.new_tensor(HAEMATOXYLIN_WEIGHTS))[:, None]
+    deviation, mean = torch.std_mean(stain, (2, 3), keepdim=True)
+    return (stain - mean) / deviation.clamp_min(MIN_CONTRAST / 2)
+
+
+def nucleus_loss(frozen: Tensor, generated: Tensor) -> Tensor:
+    """Squared difference of the haematoxylin maps: lightly for single pixels, heavily at the size of a nucleus."""
+    difference = _standardised_haematoxylin(generated) - _standardised_haematoxylin(frozen)
+    return difference.square().mean() + 4 * F.avg_pool2d(difference, 4, 2).square().mean()
+
+
+def glass_loss(frozen: Tensor, generated: Tensor) -> Tensor:
+    """Change within pale areas too wide to be a crack: glass and lumens."""
+    is_pale = -F.max_pool2d(-F.avg_pool2d(frozen[:, 1:2], 2), 3, 1, 1) > 210 / 127.5 - 1
+    return (F.avg_pool2d((generated - frozen).abs(), 2) * is_pale).mean()
+
+
+def grid_loss(frozen: Tensor, generated: Tensor) -> Tensor:
+    """Spread of the mean change over the 16 positions of a 4 × 4 cell."""
+    by_position = (generated - frozen).unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).mean((0, 2, 4))
+    return by_position.flatten(1).var(1).mean()

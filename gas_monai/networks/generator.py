@@ -1,0 +1,137 @@
+"""The generator: an encoder, an AdaIN style neck driven by a text embedding, and a decoder with skips."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gas_monai.networks.layers import Blur, DownStage, NormedConv, StyleBlock, UpStage
+
+# Mean green of a 6 px neighbourhood: above the first it is glass and left alone, below the second it is tissue.
+_GLASS_GREEN, _TISSUE_GREEN = 228 / 127.5 - 1, 204 / 127.5 - 1
+
+
+class Generator(nn.Module):
+    """Maps RGB in [-1, 1] to RGB in [-1, 1]; height and width must be multiples of `stride`.
+
+    `light` works at half resolution and below, and adds its result to the input wherever that is not glass.
+    Otherwise it is the published network, which paints every pixel anew.
+    """
+
+    text_embedding: Tensor
+    gate_kernel: Tensor
+
+    def __init__(
+        self,
+        widths: Sequence[int] = (32, 48),
+        blocks: int = 3,
+        light: bool = True,
+        style_widths: Sequence[int] = (128, 128),
+        embedding_width: int = 512,
+        slide_share: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.config = {
+            "widths": list(widths),
+            "blocks": blocks,
+            "light": light,
+            "style_widths": list(style_widths),
+            "embedding_width": embedding_width,
+            "slide_share": slide_share,
+        }
+        self.light = light
+        self.register_buffer("text_embedding", torch.zeros(embedding_width))
+        self.style_mlp = nn.Sequential()
+        for inputs, outputs in pairwise([embedding_width, *style_widths]):
+            self.style_mlp.extend(nn.Sequential(nn.Linear(inputs, outputs), nn.LeakyReLU(0.2)))
+        self.stem = NormedConv(3, widths[0], kernel=4, stride=2) if light else NormedConv(3, widths[0], kernel=7)
+        self.encoder = nn.ModuleList(DownStage(a, b, blurred=not light) for a, b in pairwise(widths))
+        self.neck = nn.ModuleList(StyleBlock(widths[-1], style_widths[-1]) for _ in range(blocks))
+        self.decoder = nn.ModuleList(UpStage(a, b, convolve_first=light) for a, b in pairwise(widths[::-1]))
+        if light:
+            self.head = nn.Conv2d(widths[0], 12, 3, padding=1, padding_mode="reflect")
+            self.head.weight.data.mul_(0.1)
+        else:
+            self.head = nn.Conv2d(widths[0], 3, 7, padding=3, padding_mode="reflect")
+        self.smooth = Blur(3)
+        gate_kernel = torch.zeros(1, 3, 6, 6)
+        gate_kernel[:, 1] = 1 / 36
+        self.register_buffer("gate_kernel", gate_kernel, persistent=False)
+        self.glass_green, self.gate_width = _GLASS_GREEN, _GLASS_GREEN - _TISSUE_GREEN
+        for layer in self.normed_layers():
+            layer.slide_share = slide_share
+
+        self.stride = 2 ** (len(widths) - (not light))
+        # How far an output pixel can see: a neck pixel for each of its convolutions, and the stages around them.
+        self.halo = self.stride * (2 * blocks + (4 if light else 6))
+        self.feature_widths = [3, *widths, *[widths[-1]] * min(blocks, 4 - len(widths))]
+
+    def forward(self, image: Tensor) -> Tensor:
+        return (image + self.change(image)).clamp(-1, 1)
+
+    def change(self, image: Tensor) -> Tensor:
+        """Output minus input. Kept apart, since in half precision their sum would lose grey levels."""
+        style = self.style_mlp(self.text_embedding)
+        return self.decode(self.encode(image, style), style)
+
+    def encode(self, image: Tensor, style: Tensor) -> list[Tensor]:
+        """The input and its map after every stage and block."""
+        maps = [image, self.stem(image, style).relu_()]
+        for stage in self.encoder:
+            maps.append(stage(maps[-1], style))
+        for block in self.neck:
+            maps.append(block(maps[-1], style))
+        return maps
+
+    def decode(self, maps: list[Tensor], style: Tensor) -> Tensor:
+        image, x = maps[0], maps[-1]
+        for index, stage in enumerate(self.decoder):
+            x = stage(x, maps[len(self.decoder) - index], style)
+        x = self.head(x)
+        if not self.light:
+            return x.tanh() - image
+        # Padding with 0 reads as mid-grey, so darkness is measured from white.
+        darkness = F.conv2d(1 - image, self.gate_kernel, stride=2, padding=2)
+        gate = ((darkness - (1 - self.glass_green)) / self.gate_width).clamp(0, 1)
+        return self.smooth(F.pixel_shuffle(x * gate, 2))
+
+    @torch.jit.unused
+    def contrastive_maps(self, maps: list[Tensor]) -> list[Tensor]:
+        """The depths that PatchNCE compares, from the input to the neck; their channels are `feature_widths`."""
+        stages = 2 + len(self.encoder)
+        neck = maps[stages:]
+        wanted = len(self.feature_widths) - stages
+        return maps[:stages] + [neck[(index + 1) * len(neck) // wanted - 1] for index in range(wanted)]
+
+    @torch.jit.unused
+    def normed_layers(self) -> list[NormedConv]:
+        return [module for module in self.modules() if isinstance(module, NormedConv)]
+
+    @torch.jit.unused
+    def calibrated(self, crops: Tensor) -> Generator:
+        """A copy for one slide, with statistics taken once from `crops` of its tissue."""
+        network = copy.deepcopy(self).train().requires_grad_(False)
+        for layer in network.normed_layers():
+            layer.crops_per_slide = len(crops)
+        network.change(crops)
+        for layer in network.normed_layers():
+            layer.absorb_measured(layer.slide_share)
+        return network.eval()
+
+    @torch.jit.unused
+    def folded(self) -> Generator:
+        """A faster copy, whose output is the same farther than `halo` from the border."""
+        network = copy.deepcopy(self).eval().requires_grad_(False)
+        style = network.style_mlp(network.text_embedding)
+        for layer in network.normed_layers():
+            layer.fold(style)
+        for module in network.modules():
+            if isinstance(module, nn.Conv2d):
+                module.padding_mode = "zeros"
+        network.style_mlp = nn.Sequential()
+        return network

@@ -1,0 +1,125 @@
+"""Building blocks of the generator."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_EPSILON = 1e-5
+
+
+class NormedConv(nn.Module):
+    """A convolution and its normalisation, which is AdaIN when `style_width` is set.
+
+    Training takes μ and σ from the crops of one slide, mixed with the stored ones. Evaluation uses the stored ones
+    alone, so that a pixel never depends on the tile that it is in.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, style_width: int = 0) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode="reflect")
+        self.affine = nn.Linear(style_width, 2 * outputs) if style_width else None
+        self.register_buffer("mean", torch.zeros(outputs))
+        self.register_buffer("variance", torch.ones(outputs))
+        self.slide_share = 1.0
+        self.crops_per_slide = 1
+        self.measured = torch.zeros(2, outputs)
+        self.folded = False
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        x = self.conv(x)
+        if self.folded:
+            return x
+        mean, variance = self._measure(x) if self.training else (self.mean[None], self.variance[None])
+        scale, shift = self._scale_and_shift(mean, variance, style)
+        return torch.addcmul(shift.to(x.dtype)[..., None, None], x, scale.to(x.dtype)[..., None, None])
+
+    @torch.jit.unused
+    def _measure(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        moments = torch.stack([x.mean((2, 3)), (x * x).mean((2, 3))]).float()
+        mean, square = moments.unflatten(1, (-1, self.crops_per_slide)).mean(2)
+        own = torch.stack([mean, (square - mean * mean).clamp_min(0)])
+        self.measured = own.detach().mean(1)
+        mixed = torch.lerp(torch.stack([self.mean, self.variance])[:, None], own, self.slide_share)
+        mean, variance = mixed.repeat_interleave(self.crops_per_slide, 1)
+        return mean, variance
+
+    def _scale_and_shift(self, mean: Tensor, variance: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
+        scale = torch.rsqrt(variance + _EPSILON)
+        if self.affine is None:
+            return scale, -mean * scale
+        gamma, beta = self.affine(style).float().chunk(2)
+        scale = scale * (1 + gamma)
+        return scale, beta - mean * scale
+
+    def absorb_measured(self, share: float) -> None:
+        """Moves the stored statistics towards those of the last training pass."""
+        self.mean.lerp_(self.measured[0], share)
+        self.variance.lerp_(self.measured[1], share)
+
+    @torch.no_grad()
+    def fold(self, style: Tensor) -> None:
+        """Merges the normalisation into the convolution's weights."""
+        scale, shift = self._scale_and_shift(self.mean, self.variance, style)
+        assert self.conv.bias is not None
+        self.conv.weight.mul_(scale[:, None, None, None])
+        self.conv.bias.mul_(scale).add_(shift)
+        self.folded = True
+
+
+class Blur(nn.Module):
+    """A [1, 2, 1] filter. It removes the 2 px pattern exactly, and with stride 2 downsamples without aliasing."""
+
+    kernel: Tensor
+
+    def __init__(self, channels: int, stride: int = 1) -> None:
+        super().__init__()
+        taps = torch.tensor([0.25, 0.5, 0.25])
+        self.register_buffer("kernel", torch.outer(taps, taps).repeat(channels, 1, 1, 1), persistent=False)
+        self.stride = stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.kernel, stride=self.stride, padding=1, groups=self.kernel.shape[0])
+
+
+class DownStage(nn.Module):
+    def __init__(self, inputs: int, outputs: int, blurred: bool) -> None:
+        super().__init__()
+        self.layer = NormedConv(inputs, outputs) if blurred else NormedConv(inputs, outputs, kernel=4, stride=2)
+        self.downsample = Blur(outputs, stride=2) if blurred else nn.Identity()
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        return self.downsample(self.layer(x, style).relu_())
+
+
+class StyleBlock(nn.Module):
+    """A residual block whose two AdaIN layers each get their own γ and β."""
+
+    def __init__(self, channels: int, style_width: int) -> None:
+        super().__init__()
+        self.first = NormedConv(channels, channels, style_width=style_width)
+        self.second = NormedConv(channels, channels, style_width=style_width)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        return self.second(self.first(x, style).relu_(), style).add_(x)
+
+
+class UpStage(nn.Module):
+    """Upsampling and a convolution, plus the encoder's map. Convolving first does a quarter of the work."""
+
+    def __init__(self, inputs: int, outputs: int, convolve_first: bool) -> None:
+        super().__init__()
+        self.layer = NormedConv(inputs, outputs)
+        self.skip = nn.Conv2d(outputs, outputs, 1)
+        self.convolve_first = convolve_first
+
+    def forward(self, x: Tensor, encoded: Tensor, style: Tensor) -> Tensor:
+        if self.convolve_first:
+            return self.skip(encoded).add_(_doubled(self.layer(x, style))).relu_()
+        return self.layer(_doubled(x), style).relu_() + self.skip(encoded).relu_()
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=False)

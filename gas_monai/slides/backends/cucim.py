@@ -1,0 +1,50 @@
+"""cuCIM: the faster decoder for Aperio and plain tiled TIFF. It misreports scale, so OpenSlide supplies that."""
+
+import importlib.util
+import math
+from pathlib import Path
+
+import numpy as np
+import openslide
+import tifffile
+
+from gas_monai.geometry import Region
+from gas_monai.slides.backends.openslide import OpenSlideBackend
+
+_JPEG, _LZW, _DEFLATE, _ADOBE_DEFLATE, _APERIO_J2K_YCBCR, _APERIO_J2K_RGB = 7, 5, 32946, 8, 33003, 33005
+_COMPRESSIONS = {_JPEG, _LZW, _DEFLATE, _ADOBE_DEFLATE, _APERIO_J2K_YCBCR, _APERIO_J2K_RGB}
+
+
+def cucim_reads(path: Path) -> bool:
+    """cuCIM picks its decoder by lower-case suffix, and paints missing tiles black."""
+    if importlib.util.find_spec("cucim") is None or path.suffix not in (".svs", ".tif", ".tiff"):
+        return False
+    if openslide.OpenSlide.detect_format(path) not in ("aperio", "generic-tiff"):
+        return False
+    with tifffile.TiffFile(path) as tiff:
+        return all(
+            page.compression in _COMPRESSIONS
+            and (page.samplesperpixel, page.bitspersample, page.planarconfig) == (3, 8, 1)
+            and min(page.databytecounts) > 0
+            for page in tiff.pages
+            if page.is_tiled
+        )
+
+
+class CuCimBackend(OpenSlideBackend):
+    name = "cucim"
+
+    def __init__(self, path: Path) -> None:
+        from cucim import CuImage
+
+        super().__init__(path)
+        self._image = CuImage(str(path))
+        levels = self._image.resolutions
+        sizes = [tuple(size) for size in levels["level_dimensions"]]
+        self._levels = [(sizes.index(size), levels["level_downsamples"][sizes.index(size)]) for size in self.level_sizes]
+
+    def read(self, level: int, region: Region) -> np.ndarray:
+        index, downsample = self._levels[level]
+        # cuCIM divides by the downsample and truncates, so aim inside the pixel.
+        origin = [math.ceil((edge + 0.25) * downsample) if index else edge for edge in (region.x, region.y)]
+        return np.asarray(self._image.read_region(origin, (region.width, region.height), index))

@@ -1,0 +1,53 @@
+"""OpenSlide: every vendor format but iSyntax, and the one source of their levels and scale."""
+
+from pathlib import Path
+
+import numpy as np
+import openslide
+import tifffile
+
+from gas_monai.geometry import Region
+from gas_monai.slides.backends.base import believable, on_white
+
+_OME_UNIT_UM = {"µm": 1.0, "um": 1.0, "nm": 1e-3, "mm": 1e3}
+
+
+class OpenSlideBackend:
+    name = "openslide"
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._slide = openslide.OpenSlide(path)
+        self.level_sizes = list(self._slide.level_dimensions)
+        self.mpp = self._stated_mpp()
+
+    def _stated_mpp(self) -> tuple[float, float] | None:
+        properties = self._slide.properties
+        x, y = (float(properties.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
+        if properties["openslide.vendor"] != "generic-tiff":
+            return (x, y) if x > 0 and y > 0 else None
+        description = properties.get("tiff.ImageDescription", "")
+        return believable(_ome_mpp(description) if description.rstrip().endswith("OME>") else None) or believable((x, y))
+
+    def read(self, level: int, region: Region) -> np.ndarray:
+        downsample = self._slide.level_downsamples[level]
+        origin = round(region.x * downsample), round(region.y * downsample)
+        try:
+            return on_white(np.asarray(self._slide.read_region(origin, level, (region.width, region.height))))
+        except openslide.OpenSlideError:
+            # After one bad tile a handle refuses every read.
+            self._slide = openslide.OpenSlide(self._path)
+            raise
+
+    def close(self) -> None:
+        self._slide.close()
+
+
+def _ome_mpp(description: str) -> tuple[float, float]:
+    image = tifffile.xml2dict(description)["OME"]["Image"]
+    pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
+    x, y = (
+        pixels.get(f"PhysicalSize{axis}", 0) * _OME_UNIT_UM.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        for axis in "XY"
+    )
+    return x, y

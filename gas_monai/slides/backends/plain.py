@@ -1,0 +1,58 @@
+"""PNG, JPEG and untiled TIFF, which can only be decoded whole."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+
+from gas_monai.errors import GasError
+from gas_monai.geometry import Region
+from gas_monai.slides.backends.base import believable, on_white
+
+MAX_PLAIN_PIXELS = 170_000_000
+_UM_PER_INCH = 25_400
+# Image.open would warn of a decompression bomb on an ordinary section; the limit above replaces that check.
+_DECODERS = {
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"II": TiffImagePlugin.TiffImageFile,
+    b"MM": TiffImagePlugin.TiffImageFile,
+}
+
+
+def open_plain(path: Path) -> Image.Image:
+    """Reads the header only."""
+    with path.open("rb") as file:
+        decoder = _DECODERS.get(file.read(2))
+    if decoder is None:
+        raise ValueError("not a slide or image format that is supported")
+    image = decoder(path)
+    if image.width * image.height > MAX_PLAIN_PIXELS:
+        raise GasError(
+            f"{path}: {image.width} × {image.height} px is over the limit of {MAX_PLAIN_PIXELS // 10**6} megapixels "
+            "for an image that must be decoded whole. Save it as a tiled TIFF."
+        )
+    if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
+        raise GasError(f"{path}: is a greyscale image, not brightfield H&E. Supply a colour scan.")
+    return image
+
+
+class PlainBackend:
+    name = "plain"
+
+    def __init__(self, image: Image.Image) -> None:
+        self._image = image
+        self._decoding = threading.Lock()
+        self.level_sizes = [image.size]
+        dpi = [float(value) for value in image.info.get("dpi", (0, 0))]
+        self.mpp = believable((round(_UM_PER_INCH / dpi[0], 5), round(_UM_PER_INCH / dpi[1], 5)) if all(dpi) else None)
+
+    def read(self, level: int, region: Region) -> np.ndarray:
+        with self._decoding:
+            self._image.load()
+        part = self._image.crop((region.x, region.y, region.right, region.bottom))
+        return np.array(part) if part.mode == "RGB" else on_white(np.asarray(part.convert("RGBA")))
+
+    def close(self) -> None:
+        self._image.close()

@@ -1,0 +1,48 @@
+"""A reference-free score of haematoxylin structure that a conversion added or lost."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from gas_monai.slides.resample import shrink
+
+# The haematoxylin column of Ruifrok and Johnston's colour deconvolution, for optical densities of R, G and B.
+HAEMATOXYLIN_WEIGHTS = (1.878, -0.066, -0.602)
+FLAG_THRESHOLD = 1.5
+_DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
+_SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
+MIN_CONTRAST = 0.12  # so that faint noise on glass is not stretched to the contrast of nuclei
+
+
+def haematoxylin(rgb: np.ndarray) -> np.ndarray:
+    return cv2.transform(cv2.LUT(rgb, _DENSITY), np.array([HAEMATOXYLIN_WEIGHTS], np.float32))
+
+
+@dataclass(frozen=True)
+class Change:
+    """The strongest nucleus-sized gain and loss, in units of the tile's own haematoxylin contrast."""
+
+    added: float
+    lost: float
+
+    @property
+    def score(self) -> float:
+        return max(self.added, self.lost)
+
+    @property
+    def flagged(self) -> bool:
+        return self.score > FLAG_THRESHOLD
+
+
+def structure_change(before: np.ndarray, after: np.ndarray) -> Change:
+    """Compares two RGB images at 0.5 µm/px. A change of stain scales the map and so scores near 0."""
+    difference = _standardised(after) - _standardised(before)
+    blobs = cv2.GaussianBlur(difference, (5, 5), 1.0) - cv2.blur(difference, (15, 15))
+    lowest, highest, _, _ = cv2.minMaxLoc(blobs)
+    return Change(added=max(highest, 0.0), lost=max(-lowest, 0.0))
+
+
+def _standardised(rgb: np.ndarray) -> np.ndarray:
+    stain = haematoxylin(shrink(rgb, _SHRINK))
+    return stain / max(cv2.meanStdDev(stain)[1].item(), MIN_CONTRAST)

@@ -1,0 +1,67 @@
+"""What a command's INPUT stands for: slides, plain images, folders of them, or manifests."""
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gas_monai.errors import GasError
+from gas_monai.tables.manifest import Entry, read_manifest, stem
+from gas_monai.tables.table import TABLE_SUFFIXES
+
+IMAGE_SUFFIXES = (
+    *(".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".dcm", ".isyntax", ".scn", ".bif", ".vms", ".svslide"),
+    *(".png", ".jpg", ".jpeg"),
+)
+Inputs = str | Path | Iterable[str | Path]
+
+
+def images_in(folder: Path) -> list[Path]:
+    """The folder's own slides and images, without hidden files."""
+    files = (file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir())
+    return sorted(file for file in files if file.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def entry_for(path: Path, mpp: float | None = None) -> Entry:
+    return Entry(slide_id=stem(path), case_id=stem(path), path=path, mpp=mpp)
+
+
+def list_inputs(inputs: Inputs, mpp: float | None = None) -> list[Entry]:
+    """One entry a file. `mpp` stands in wherever a manifest gives none."""
+    entries: list[Entry] = []
+    for path in map(Path, [inputs] if isinstance(inputs, str | Path) else inputs):
+        if path.is_dir():
+            if not (images := images_in(path)):
+                raise GasError(f"{path}: holds no slides or images. Name the folder that has the files, or a manifest.")
+            entries += (entry_for(image, mpp) for image in images)
+        elif path.suffix.lower() in TABLE_SUFFIXES:
+            entries += (replace(entry, mpp=entry.mpp or mpp) for entry in read_manifest(path))
+        else:
+            entries.append(entry_for(path, mpp))
+    if not entries:
+        raise GasError("No input was given. Name a slide, an image, a folder or a manifest.")
+    return list({(entry.path or entry.features or Path(entry.slide_id)).absolute(): entry for entry in entries}.values())
+
+
+def find_manifest(dataset: Path) -> Path | None:
+    """`dataset` itself when it is a file, else the one table in that folder, else None."""
+    if dataset.is_file():
+        return dataset
+    if not dataset.is_dir():
+        raise GasError(f"{dataset}: no such folder or manifest. Check --dataset_dir.")
+    tables = sorted(file for file in dataset.glob("[!.]*") if file.suffix.lower() in (".csv", ".tsv"))
+    if len(tables) > 1:
+        raise GasError(f"{dataset}: holds {len(tables)} tables. Name the manifest itself, such as {tables[0]}.")
+    return tables[0] if tables else None
+
+
+def hold_out_patients(entries: Sequence[Entry], share: float, seed: int) -> tuple[list[Entry], list[Entry]]:
+    """Splits into (kept, held out) by patient, holding out `share` of each domain and label, but never all."""
+    strata: dict[tuple[str, str], list[str]] = {}
+    for case_id, entry in sorted({entry.case_id: entry for entry in entries}.items()):
+        strata.setdefault((entry.domain, entry.label), []).append(case_id)
+    held: set[str] = set()
+    for patients in strata.values():
+        count = min(max(round(share * len(patients)), share > 0), len(patients) - 1)
+        held.update(random.Random(seed).sample(patients, count))
+    return [e for e in entries if e.case_id not in held], [e for e in entries if e.case_id in held]

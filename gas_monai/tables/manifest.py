@@ -1,0 +1,107 @@
+"""The manifest that every bundle reads: a row for each slide, image or feature bag."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gas_monai.errors import GasError
+from gas_monai.tables.table import TableRow, read_table, usual_spellings
+
+_SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+DOMAINS = ("frozen", "ffpe", "generated")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One input. Text that the manifest does not give is empty."""
+
+    slide_id: str
+    case_id: str
+    path: Path | None = None
+    features: Path | None = None
+    nuclei_mask: Path | None = None
+    mpp: float | None = None
+    domain: str = ""
+    label: str = ""
+    split: str = ""
+    fold: str = ""
+    cohort: str = ""
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # every column, by key
+
+    @property
+    def file(self) -> Path:
+        """The slide or image."""
+        if self.path is None:
+            raise GasError(f"{self.slide_id}: the manifest gives no image file. Fill in its `path` column.")
+        return self.path
+
+
+def stem(path: Path) -> str:
+    """The name without its suffix, where `.ome.tif` counts as one."""
+    return path.stem[:-4] if path.stem.lower().endswith(".ome") else path.stem
+
+
+def read_manifest(path: Path | str) -> list[Entry]:
+    """Entries in the file's order. Refuses a patient who appears in two splits or two folds."""
+    table = read_table(Path(path), needs_one_of=("path", "features", "slide_id"))
+    patient_column = next((key for key in ("case_id", "patient_id") if key in table.columns), "")
+    spelling = {key: usual_spellings(row[key] for row in table.rows) for key in (patient_column, "label", "cohort")}
+    entries = []
+    for row in table.rows:
+        image, features = _file(row, "path"), _file(row, "features")
+        named = image or features
+        slide_id = row["slide_id"] or (stem(named) if named else "")
+        if not slide_id:
+            raise row.error("the row has no path, features or slide_id. Fill one in or remove the row.")
+        if patient_column and not row[patient_column]:
+            raise row.error(f"{patient_column} is empty, so the patient could leak between splits. Fill it in.")
+        mpp = row.number("mpp")
+        if mpp is not None and mpp <= 0:
+            raise row.error(f"mpp is {row['mpp']}, but a scale must be above 0.")
+        entries.append(
+            Entry(
+                slide_id=slide_id,
+                case_id=spelling[patient_column][row[patient_column]] if patient_column else slide_id,
+                path=image,
+                features=features,
+                nuclei_mask=_file(row, "nuclei_mask"),
+                mpp=mpp,
+                domain=_choice(row, "domain", {name: name for name in DOMAINS}),
+                label=spelling["label"][row["label"]],
+                split=_choice(row, "split", _SPLITS),
+                fold=row["fold"].casefold().removesuffix(".0"),
+                cohort=spelling["cohort"][row["cohort"]],
+                cells=row.cells,
+            )
+        )
+    _refuse_leaks(entries, table.rows)
+    return entries
+
+
+def _file(row: TableRow, column: str) -> Path | None:
+    return row.table.parent / Path(row[column].replace("\\", "/")).expanduser() if row[column] else None
+
+
+def _choice(row: TableRow, column: str, meanings: Mapping[str, str]) -> str:
+    value = row[column].casefold()
+    if value and value not in meanings:
+        raise row.error(f"{column} is {row[column]!r}. Use one of {', '.join(dict.fromkeys(meanings.values()))}.")
+    return meanings.get(value, "")
+
+
+def _refuse_leaks(entries: Sequence[Entry], rows: Sequence[TableRow]) -> None:
+    seen: dict[tuple[str, str], str] = {}
+    for entry, row in zip(entries, rows, strict=True):
+        owners = [f"patient {entry.case_id}", *(f"file {file}" for file in (entry.path, entry.features) if file)]
+        for column, value in (("split", entry.split), ("fold", entry.fold)):
+            for owner in owners if value else ():
+                if (first := seen.setdefault((column, owner), value)) != value:
+                    raise row.error(f"{owner} is in {column} {first} and in {column} {value}. Keep it in one.")
