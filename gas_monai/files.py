@@ -69,15 +69,10 @@ def read_record(path: Path) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def fingerprint(path: Path) -> str:
+def fingerprint(path: Path, with_time: bool = True) -> str:
     """Hash of a file's size, time of change, start and end: quick even for a slide of many gigabytes."""
     status = path.stat()
-    digest = hashlib.sha256(f"{status.st_size}:{status.st_mtime_ns}".encode())
+    digest = hashlib.sha256(f"{status.st_size}:{status.st_mtime_ns if with_time else 0}".encode())
     with path.open("rb") as file:
         digest.update(file.read(_SAMPLE_BYTES))
         file.seek(max(status.st_size - _SAMPLE_BYTES, 0))

@@ -8,6 +8,7 @@ import numpy as np
 from gas_monai.data.domains import TrainingDomains
 from gas_monai.data.sampling import open_entry, sample_tiles
 from gas_monai.parallel import thread_map
+from gas_monai.slides.resample import padded_to
 from gas_monai.slides.tiling import Tiler
 from gas_monai.slides.tissue import CLEAR_GLASS
 from gas_monai.tables.manifest import Entry
@@ -96,8 +97,7 @@ class UnpairedCrops:
 
 def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
     """A square, mostly on tissue, in one of its eight orientations. A tile too small is mirrored to size."""
-    if min(tile.shape[:2]) < side:
-        tile = np.pad(tile, [(0, max(side - length, 0)) for length in tile.shape[:2]] + [(0, 0)], "symmetric")
+    tile = padded_to(tile, side, cv2.BORDER_REFLECT)
     for _ in range(_TRIES_FOR_TISSUE):
         y, x = (rng.integers(length - side + 1) for length in tile.shape[:2])
         crop = tile[y : y + side, x : x + side]

@@ -1,8 +1,17 @@
 """Where networks run, and in which precision."""
 
+import ctypes
+import platform
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+
+import cv2
 import torch
 
 from gas_monai.errors import GasError
+from gas_monai.parallel import Item, Result, thread_map
+
+_MAX_NETWORK_THREADS = 4  # each holds about 200 MB of feature maps
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -28,3 +37,29 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
             native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         precision = "bfloat16" if native else "float32"
     return torch.bfloat16 if precision == "bfloat16" else torch.float32
+
+
+def network_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    """`thread_map` for work that reads, runs a network and writes. Whole items to a core waste the least."""
+    threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
+    workers = min(threads, _MAX_NETWORK_THREADS)
+
+    def take_share() -> None:
+        torch.get_num_threads()  # a thread's first call resets its count, which must not come later
+        torch.set_num_threads(threads // workers)
+
+    cv2.setNumThreads(0)
+    try:
+        with closing(thread_map(function, items, workers, take_share)) as results:
+            yield from results
+    finally:
+        torch.set_num_threads(threads)
+        cv2.setNumThreads(opencv_threads)
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and faulting it in again costs as much as computing it."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)

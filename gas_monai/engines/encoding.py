@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-import cv2
 import numpy as np
 import torch
 from torch import nn
@@ -19,11 +18,6 @@ def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
-
-
-def resized(pixels: np.ndarray, side: int) -> np.ndarray:
-    is_shrinking = min(pixels.shape[:2]) > side
-    return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA if is_shrinking else cv2.INTER_LINEAR)
 
 
 class BatchRunner:

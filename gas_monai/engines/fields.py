@@ -10,7 +10,8 @@ from PIL import Image
 
 from gas_monai.data.sampling import open_entry, sample_tiles, spread
 from gas_monai.engines.conversion import Conversion, Converter
-from gas_monai.engines.encoding import BatchRunner, resized
+from gas_monai.engines.encoding import BatchRunner
+from gas_monai.slides.resample import resized
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.networks.encoders import TileEncoder

@@ -12,7 +12,7 @@ from ignite.engine import Events
 from gas_monai.data.domains import TrainingDomains
 from gas_monai.data.sampling import spread
 from gas_monai.engines.conversion import Converter
-from gas_monai.engines.encoding import resized
+from gas_monai.slides.resample import resized
 from gas_monai.engines.fields import CropEncoder, Field, FieldSampler
 from gas_monai.engines.gan_trainer import ContrastiveGanTrainer
 from gas_monai.engines.training_run import TrainingRun

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from monai.bundle import ConfigWorkflow
 
+from gas_monai.engines.devices import reuse_freed_memory
 from gas_monai.errors import GasError, describe, expected_cause
 
 
@@ -36,6 +37,7 @@ def prepare(seed: int | None = None) -> None:
     """Refuses misspelt overrides, which MONAI would ignore, and lets the bundle run from any folder."""
     if Path(sys.argv[0]).parts[-3:] == ("monai", "bundle", "__main__.py"):
         sys.excepthook = _report_in_one_line
+    reuse_freed_memory()
     if seed is not None:
         torch.manual_seed(seed)
     if (workflow := _running()) is None:

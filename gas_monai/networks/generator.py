@@ -54,10 +54,10 @@ class Generator(nn.Module):
         self.neck = nn.ModuleList(StyleBlock(widths[-1], style_widths[-1]) for _ in range(blocks))
         self.decoder = nn.ModuleList(UpStage(a, b, convolve_first=light) for a, b in pairwise(widths[::-1]))
         if light:
-            self.head = nn.Conv2d(widths[0], 12, 3, padding=1, padding_mode="reflect")
+            self.head = nn.Conv2d(widths[0], 12, 3, padding=1)
             self.head.weight.data.mul_(0.1)
         else:
-            self.head = nn.Conv2d(widths[0], 3, 7, padding=3, padding_mode="reflect")
+            self.head = nn.Conv2d(widths[0], 3, 7, padding=3)
         self.smooth = Blur(3)
         gate_kernel = torch.zeros(1, 3, 6, 6)
         gate_kernel[:, 1] = 1 / 36
@@ -65,6 +65,8 @@ class Generator(nn.Module):
         self.glass_green, self.gate_width = _GLASS_GREEN, _GLASS_GREEN - _TISSUE_GREEN
         for layer in self.normed_layers():
             layer.slide_share = slide_share
+        if not light:
+            self.pad_with("reflect")
 
         self.stride = 2 ** (len(widths) - (not light))
         # How far an output pixel can see: a neck pixel for each of its convolutions, and the stages around them.
@@ -113,6 +115,13 @@ class Generator(nn.Module):
         return [module for module in self.modules() if isinstance(module, NormedConv)]
 
     @torch.jit.unused
+    def pad_with(self, mode: str) -> None:
+        """Reflection, as published, costs a copy of every map."""
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                module.padding_mode = mode  # type: ignore[assignment]
+
+    @torch.jit.unused
     def calibrated(self, crops: Tensor) -> Generator:
         """A copy for one slide, with statistics taken once from `crops` of its tissue."""
         network = copy.deepcopy(self).train().requires_grad_(False)
@@ -130,8 +139,6 @@ class Generator(nn.Module):
         style = network.style_mlp(network.text_embedding)
         for layer in network.normed_layers():
             layer.fold(style)
-        for module in network.modules():
-            if isinstance(module, nn.Conv2d):
-                module.padding_mode = "zeros"
+        network.pad_with("zeros")
         network.style_mlp = nn.Sequential()
         return network

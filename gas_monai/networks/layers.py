@@ -19,7 +19,7 @@ class NormedConv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, style_width: int = 0) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode="reflect")
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2)
         self.affine = nn.Linear(style_width, 2 * outputs) if style_width else None
         self.register_buffer("mean", torch.zeros(outputs))
         self.register_buffer("variance", torch.ones(outputs))

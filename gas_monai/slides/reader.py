@@ -142,6 +142,10 @@ def slide_from_pixels(pixels: np.ndarray, mpp: float = WORKING_MPP) -> Slide:
     return Slide(Path("the image"), PlainBackend(Image.fromarray(pixels)), (mpp, mpp))
 
 
+def is_plain_image(path: Path) -> bool:
+    return path.suffix.lower() != ".isyntax" and openslide.OpenSlide.detect_format(path) is None
+
+
 def _open_backend(path: Path) -> Backend:
     if not path.is_file():
         raise GasError(f"{path}: no such file.")
@@ -150,7 +154,7 @@ def _open_backend(path: Path) -> Backend:
             from gas_monai.slides.backends.isyntax import ISyntaxBackend
 
             return ISyntaxBackend(path)
-        if openslide.OpenSlide.detect_format(path) is None:
+        if is_plain_image(path):
             return PlainBackend(open_plain(path))
         return CuCimBackend(path) if cucim_reads(path) else OpenSlideBackend(path)
     except GasError:

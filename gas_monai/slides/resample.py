@@ -32,6 +32,17 @@ def shrink(pixels: np.ndarray, factor: int) -> np.ndarray:
     return pixels if factor == 1 else cv2.resize(pixels, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
 
 
+def resized(pixels: np.ndarray, side: int) -> np.ndarray:
+    is_shrinking = min(pixels.shape[:2]) > side
+    return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA if is_shrinking else cv2.INTER_LINEAR)
+
+
+def padded_to(pixels: np.ndarray, side: int, border: int = cv2.BORDER_CONSTANT) -> np.ndarray:
+    """At least `side` px each way, filled on the right and below: white, or by another OpenCV border mode."""
+    below, right = (max(side - length, 0) for length in pixels.shape[:2])
+    return cv2.copyMakeBorder(pixels, 0, below, 0, right, border, value=(255, 255, 255)) if below or right else pixels
+
+
 def resample(
     read: Reader, bounds: Region, region: Region, step: tuple[float, float], interpolation: int = cv2.INTER_CUBIC
 ) -> np.ndarray:

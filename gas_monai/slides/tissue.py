@@ -99,7 +99,9 @@ class TissueFinder:
         px_per_mm2 = (1000 / mpp) ** 2
         mask = _close(stained & ~_grow(ink, 1), round(self.closing_um / mpp))
         mask = _large_parts(mask, self.min_area_mm2 * px_per_mm2)
-        mask |= _grow(ink, 1) & _grow(mask, round(self.margin_ink_um / mpp))
+        inked = _grow(ink, 2)
+        for _ in range(round(self.margin_ink_um / mpp)):  # ink counts only where it touches tissue
+            mask |= inked & _grow(mask, 1)
         return ~_large_parts(~mask, min(self.max_hole_mm2 * px_per_mm2, mask.sum()))
 
 

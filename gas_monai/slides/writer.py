@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import cv2
 import imagecodecs
 import numpy as np
 import tifffile
@@ -20,7 +21,7 @@ from gas_monai.files import atomic
 from gas_monai.geometry import Region
 from gas_monai.parallel import thread_map
 from gas_monai.slides.backends.plain import MAX_PLAIN_PIXELS
-from gas_monai.slides.resample import shrink
+from gas_monai.slides.resample import padded_to, shrink
 
 BLOCK_PX = 1024
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -36,6 +37,18 @@ def save_png(path: Path, pixels: np.ndarray, synthetic: bool = False, mpp: float
     scale = {"dpi": (25_400 / mpp, 25_400 / mpp)} if mpp else {}
     with atomic(path) as unfinished:
         Image.fromarray(pixels).save(unfinished, "PNG", pnginfo=text, compress_level=1, **scale)
+
+
+def is_synthetic(path: Path) -> bool:
+    """Whether the file carries the mark that these writers leave."""
+    with path.open("rb") as file:
+        if SYNTHETIC_NOTICE.encode() in file.read(4096):
+            return True
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            return SYNTHETIC_NOTICE in tiff.pages.first.description
+    except (tifffile.TiffFileError, IndexError):
+        return False
 
 
 class PngWriter:
@@ -118,8 +131,7 @@ class PyramidWriter:
         return {"subifds": len(self._levels) - 1, "metadata": {"Name": "SYNTHETIC", "Description": SYNTHETIC_NOTICE, **scale}}
 
     def _store(self, level: int, tile: Region, pixels: np.ndarray) -> None:
-        if tile.area < _TILE_PX**2:
-            pixels = np.pad(pixels, ((0, _TILE_PX - tile.height), (0, _TILE_PX - tile.width), (0, 0)), "edge")
+        pixels = padded_to(pixels, _TILE_PX, cv2.BORDER_REPLICATE)
         if self._lossless:
             data = imagecodecs.deflate_encode(np.ascontiguousarray(pixels), level=1)
         else:

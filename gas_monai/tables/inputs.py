@@ -1,5 +1,6 @@
 """What a command's INPUT stands for: slides, plain images, folders of them, or manifests."""
 
+import os
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -23,13 +24,13 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def entry_for(path: Path, mpp: float | None = None) -> Entry:
-    return Entry(slide_id=stem(path), case_id=stem(path), path=path, mpp=mpp)
+    return Entry(slide_id=stem(path), case_id=stem(path), path=path.absolute(), mpp=mpp)
 
 
 def list_inputs(inputs: Inputs, mpp: float | None = None) -> list[Entry]:
     """One entry a file. `mpp` stands in wherever a manifest gives none."""
     entries: list[Entry] = []
-    for path in map(Path, [inputs] if isinstance(inputs, str | Path) else inputs):
+    for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
         if path.is_dir():
             if not (images := images_in(path)):
                 raise GasError(f"{path}: holds no slides or images. Name the folder that has the files, or a manifest.")
@@ -40,7 +41,7 @@ def list_inputs(inputs: Inputs, mpp: float | None = None) -> list[Entry]:
             entries.append(entry_for(path, mpp))
     if not entries:
         raise GasError("No input was given. Name a slide, an image, a folder or a manifest.")
-    return list({(entry.path or entry.features or Path(entry.slide_id)).absolute(): entry for entry in entries}.values())
+    return list({entry.path or entry.features or entry.slide_id: entry for entry in entries}.values())
 
 
 def find_manifest(dataset: Path) -> Path | None:

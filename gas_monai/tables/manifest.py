@@ -87,7 +87,7 @@ def read_manifest(path: Path | str) -> list[Entry]:
 
 
 def _file(row: TableRow, column: str) -> Path | None:
-    return row.table.parent / Path(row[column].replace("\\", "/")).expanduser() if row[column] else None
+    return row.table.absolute().parent / Path(row[column].replace("\\", "/")).expanduser() if row[column] else None
 
 
 def _choice(row: TableRow, column: str, meanings: Mapping[str, str]) -> str:

@@ -1,0 +1,3 @@
+from gas_monai.cli.main import main
+
+raise SystemExit(main())

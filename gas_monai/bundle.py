@@ -1,0 +1,71 @@
+"""Finds a bundle and loads it. Every interface builds its pipeline from the bundles' JSON through here."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gas_monai.errors import expected_cause
+
+GENERATION, ASSESSMENT, SUPPORT = BUNDLES = ("gas_generation", "gas_assessment", "gas_support")
+
+
+def bundle_folder(name: str) -> Path:
+    package = Path(__file__).parent
+    installed = package / "_bundles" / name
+    return installed if installed.is_dir() else package.parent / "bundles" / name
+
+
+class Bundle:
+    """A bundle's config, with overlays and overrides. An override of None leaves the bundle's own setting."""
+
+    def __init__(self, name: str, configs: Sequence[str] = ("inference.json",), **overrides: Any) -> None:
+        from monai.bundle import ConfigWorkflow
+        from monai.bundle.workflows import logger
+
+        folder = bundle_folder(name)
+        files = [str(folder / "configs" / config) for config in configs]
+        level = logger.level
+        logger.setLevel("ERROR")  # it warns that it was asked to leave logging alone
+        self._workflow = ConfigWorkflow(files, logging_file=False, workflow_type=None)
+        logger.setLevel(level)
+        for key, value in overrides.items():
+            if value is not None:
+                self._workflow.parser[key] = _literal(value)
+        self._resolve(self._workflow.initialize)
+
+    def __getitem__(self, key: str) -> Any:
+        """The object that the config builds under `key`."""
+        return self._resolve(self._workflow.parser.get_parsed_content, key)
+
+    def run(self) -> Any:
+        return self._resolve(self._workflow.run)[-1]
+
+    @staticmethod
+    def _resolve(step: Any, *arguments: str) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module=r"monai\.bundle")  # about `$`, in configs that we ship
+                return step(*arguments)
+        except RuntimeError as error:
+            if cause := expected_cause(error):
+                raise cause from cause.__cause__
+            raise
+
+
+class _Text:
+    """Users' text, such as a file named `$x` or `@x`, which the config parser must not take for code."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __fspath__(self) -> str:
+        return self._text
+
+    __str__ = __fspath__
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_literal(item) for item in value]
+    return _Text(value) if isinstance(value, str) and value.startswith(("$", "@", "%")) else value

@@ -1,0 +1,46 @@
+"""Records of what made an output, by which a rerun knows what is finished."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from gas_monai import __version__
+from gas_monai.errors import GasError
+from gas_monai.files import exclusive, fingerprint, read_record, write_json
+from gas_monai.slides.tiling import Tiler
+from gas_monai.tables.manifest import Entry
+
+RECORD_FORMAT = 1
+
+
+def recipe(entry: Entry, tiler: Tiler, **settings: Any) -> dict[str, Any]:
+    """Everything that decides a slide's result. It names the file, but neither its folder nor its metadata."""
+    if not entry.file.is_file():
+        raise GasError(f"{entry.file}: no such file.")
+    content = {
+        "format": RECORD_FORMAT,
+        "version": __version__,
+        "source": entry.file.name,
+        "source_fingerprint": fingerprint(entry.file),
+        "settings": {"mpp_given": entry.mpp, **asdict(tiler), **settings},
+    }
+    return dict(json.loads(json.dumps(content)))
+
+
+def once(
+    record_path: Path, made_from: Mapping[str, Any], outputs: Sequence[Path], work: Callable[[], Mapping[str, Any]]
+) -> dict[str, Any]:
+    """Runs `work` unless the record shows that `outputs` came from `made_from`. The record is written last."""
+    with exclusive(record_path):
+        record = read_record(record_path)
+        if all(record.get(key) == value for key, value in made_from.items()) and record.get("outputs") == _state(outputs):
+            return record | {"skipped": True}
+        record = {**made_from, **work(), "outputs": _state(outputs)}
+        write_json(record_path, record)
+        return record | {"skipped": False}
+
+
+def _state(outputs: Sequence[Path]) -> dict[str, str | None]:
+    return {output.name: fingerprint(output, with_time=False) if output.is_file() else None for output in outputs}
