@@ -15,8 +15,14 @@ _LABEL_SHARE_GAP = 0.15
 log = logging.getLogger(__name__)
 
 
-def read_domains(dataset: Path | str, mpp: float | None = None) -> list[Entry]:
-    """Entries with a domain, from a manifest or from folders named `trainA`, `trainB`, `valA`, ..., `testB`."""
+def read_domains(dataset: Path | str, mpp: float | None = None, ffpe: Path | str | None = None) -> list[Entry]:
+    """Entries with a domain, from a manifest or from folders named `trainA`, `trainB`, `valA`, ..., `testB`.
+
+    With `ffpe`, that holds the FFPE images and `dataset` the frozen ones.
+    """
+    if ffpe is not None:
+        sides = (("frozen", dataset), ("ffpe", ffpe))
+        return [replace(e, domain=domain) for domain, side in sides for e in list_inputs(side, mpp) if e.domain in ("", domain)]
     dataset = Path(dataset)
     if manifest := find_manifest(dataset):
         entries = list_inputs(manifest, mpp)

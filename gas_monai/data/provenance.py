@@ -30,16 +30,37 @@ def recipe(entry: Entry, tiler: Tiler, **settings: Any) -> dict[str, Any]:
 
 
 def once(
-    record_path: Path, made_from: Mapping[str, Any], outputs: Sequence[Path], work: Callable[[], Mapping[str, Any]]
+    record_path: Path,
+    made_from: Mapping[str, Any],
+    outputs: Sequence[Path],
+    work: Callable[[], Mapping[str, Any]],
+    **notes: Any,
 ) -> dict[str, Any]:
-    """Runs `work` unless the record shows that `outputs` came from `made_from`. The record is written last."""
+    """Runs `work` unless the record shows that `outputs` came from `made_from`. The record is written last.
+
+    `notes`, such as a label, are recorded but decide nothing.
+    """
     with exclusive(record_path):
         record = read_record(record_path)
-        if all(record.get(key) == value for key, value in made_from.items()) and record.get("outputs") == _state(outputs):
-            return record | {"skipped": True}
-        record = {**made_from, **work(), "outputs": _state(outputs)}
-        write_json(record_path, record)
-        return record | {"skipped": False}
+        is_current = _includes(record, made_from) and record.get("outputs") == _state(outputs)
+        updated = {**(record if is_current else {**made_from, **work(), "outputs": _state(outputs)}), **notes}
+        if updated != record:
+            write_json(record_path, updated)
+        return updated | {"skipped": is_current}
+
+
+def companion_records(folder: Path, suffix: str, **alike: Any) -> dict[Path, dict[str, Any]]:
+    """The folder's records that agree with `alike` and whose outputs are still there."""
+    records = {path: read_record(path) for path in sorted(folder.glob(f"*{suffix}"))}
+    return {
+        path: record
+        for path, record in records.items()
+        if _includes(record, alike) and all((folder / name).is_file() for name in record.get("outputs", [""]))
+    }
+
+
+def _includes(record: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(record.get(key) == value for key, value in wanted.items())
 
 
 def _state(outputs: Sequence[Path]) -> dict[str, str | None]:

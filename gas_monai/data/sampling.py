@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TypeVar
 
+import cv2
 import numpy as np
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.reader import Slide, open_slide
+from gas_monai.slides.resample import padded_to, resized
 from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.tables.manifest import Entry
 
@@ -24,6 +26,21 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[int((index + 0.5) * len(items) / count)] for index in range(count)]
+
+
+def spread_over_slide(regions: Sequence[Region], count: int) -> list[Region]:
+    """At most `count` tiles, row by row, spaced along a Z-order curve; spacing along rows could give stripes."""
+
+    def z_order(region: Region) -> int:
+        return int(f"{region.x:b}", 4) + 2 * int(f"{region.y:b}", 4)
+
+    return sorted(spread(sorted(regions, key=z_order), count), key=lambda region: (region.y, region.x))
+
+
+def tile_view(pixels: np.ndarray, tile_px: int, input_px: int) -> np.ndarray:
+    """A tile as an encoder sees it. A short one is mirrored to size, since stretching would change its scale."""
+    border = cv2.BORDER_REFLECT if min(pixels.shape[:2]) >= tile_px // 16 else cv2.BORDER_CONSTANT
+    return resized(padded_to(pixels, tile_px, border), input_px)
 
 
 def sample_tiles(tiling: Tiling, count: int, rng: np.random.Generator) -> list[Tile]:

@@ -9,12 +9,12 @@ import torch
 from monai.data import IterableDataset
 from monai.transforms import MapTransform, Transform
 
-from gas_monai.data.sampling import open_entry
-from gas_monai.geometry import WORKING_MPP
+from gas_monai.data.sampling import open_entry, tile_view
+from gas_monai.geometry import TILE_PX, WORKING_MPP
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.slides.filters import TileFilter, Verdict
 from gas_monai.slides.reader import open_slide
-from gas_monai.slides.resample import padded_to, resized
+from gas_monai.slides.resample import padded_to
 from gas_monai.slides.tiling import Tiler
 from gas_monai.tables.manifest import Entry
 
@@ -65,7 +65,7 @@ class PixelsToTensor(Transform):
         if isinstance(image, str | Path):
             with open_slide(image, tile_mpp=WORKING_MPP) as slide:
                 image = slide.read(slide.bounds())
-        return to_tensor(resized(image, self.side) if self.side else np.array(image))
+        return to_tensor(tile_view(image, TILE_PX, self.side) if self.side else np.array(image))
 
 
 class PixelsToTensord(_EachKey):

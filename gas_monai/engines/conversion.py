@@ -12,7 +12,7 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from gas_monai.data.sampling import spread
-from gas_monai.engines.devices import pick_device, pick_dtype
+from gas_monai.engines.devices import pick_device, pick_precision
 from gas_monai.geometry import Region
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.generator import Generator
@@ -38,7 +38,7 @@ class Converter:
     ) -> None:
         self.network, self.tiler, self.weights_sha256 = network, tiler, weights_sha256
         self.device = pick_device(device)
-        self.dtype = pick_dtype(self.device, precision)
+        self.precision = pick_precision(self.device, precision)
 
     def open(self, slide: Slide) -> Conversion:
         return Conversion(self, self.tiler(slide))
@@ -49,7 +49,7 @@ class Conversion:
 
     def __init__(self, converter: Converter, tiling: Tiling) -> None:
         self.tiling, self.bounds = tiling, tiling.grid.bounds
-        self._device, self._dtype = converter.device, converter.dtype
+        self._device, self._dtype = converter.device, getattr(torch, converter.precision)
         self._gain = tiling.tissue.white_balance
         levels = torch.as_tensor(np.minimum(np.arange(256, dtype=np.float32)[:, None] * self._gain, 255)) / 127.5 - 1
         # One table lookup balances, scales and casts. OpenCV has no bfloat16, so it moves the bits as integers.

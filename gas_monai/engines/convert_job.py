@@ -37,7 +37,7 @@ def convert_block(conversion: Conversion, block: Region) -> tuple[Any, list[tupl
     frozen, generated = conversion.pair(block)
     tiles = []
     for region in block.split(tiling.grid.tile_px):
-        if tiling.coverage[tiling.grid.index(region)] > 0:
+        if tiling.tissue_share(region) > 0:
             before, after = frozen[region.within(block)], generated[region.within(block)]
             tile = Tile(region, before, tiling.judge(region, before), after)
             tiles.append((tile, TileReport(region, tile.verdict, structure_change(before, after))))
@@ -145,7 +145,7 @@ class ConvertJob:
         return [image, *companions(image)]
 
     def made_from(self, entry: Entry) -> dict[str, Any]:
-        settings = {"precision": str(self.converter.dtype).removeprefix("torch."), "lossless": self.lossless}
+        settings = {"precision": self.converter.precision, "lossless": self.lossless}
         return recipe(entry, self.converter.tiler, **settings) | {"weights_sha256": self.converter.weights_sha256}
 
     def __call__(self, entry: Entry) -> dict[str, Any]:

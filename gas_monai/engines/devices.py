@@ -26,7 +26,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+def pick_precision(device: torch.device, precision: str = "auto") -> str:
     """`auto` is bfloat16 where the hardware multiplies it natively, at twice the rate of float32."""
     if precision not in ("auto", "float32", "bfloat16"):
         raise GasError(f"{precision!r} is not a precision. Use auto, float32 or bfloat16.")
@@ -36,7 +36,11 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
         else:
             native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         precision = "bfloat16" if native else "float32"
-    return torch.bfloat16 if precision == "bfloat16" else torch.float32
+    return precision
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=pick_precision(device, precision) == "bfloat16")
 
 
 def network_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from gas_monai.engines.devices import pick_device, pick_dtype
+from gas_monai.engines.devices import pick_device, pick_precision
 from gas_monai.networks.encoders import to_tensor
 
 Item = TypeVar("Item")
@@ -23,9 +23,10 @@ def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 class BatchRunner:
     def __init__(self, network: nn.Module, device: torch.device | str = "auto", precision: str = "auto") -> None:
         self.device = pick_device(device)
-        self.dtype = pick_dtype(self.device, precision)
+        self.precision = pick_precision(self.device, precision)
+        self.dtype: torch.dtype = getattr(torch, self.precision)
         self.batch_size = 8 if self.device.type == "cpu" else 128  # on a CPU, small batches stay in cache
-        self.network = network.eval().to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network: Any = network.eval().to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def __call__(self, images: Iterable[np.ndarray]) -> np.ndarray:

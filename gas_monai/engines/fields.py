@@ -77,14 +77,15 @@ class CropEncoder:
         self._input_px = 299 if encoder.startswith("inception") else 224
         self._run = BatchRunner(TileEncoder(encoder, self._input_px), device, precision)
 
-    def __call__(self, images: Sequence[np.ndarray], patients: Sequence[str]) -> FeatureSet:
+    def __call__(self, images: Sequence[np.ndarray], fields: Sequence[Field]) -> FeatureSet:
+        """`images` are renderings of `fields`."""
         crops, owners = [], []
-        for pixels, patient in zip(images, patients, strict=True):
+        for pixels, field in zip(images, fields, strict=True):
             bounds = Region(0, 0, pixels.shape[1], pixels.shape[0])
             squares = [square for square in bounds.split(self.crop_px) if square.area == self.crop_px**2] or [bounds]
             for square in spread(squares, min(max(self.max_crops // len(images), 1), 16)):
                 crops.append(pixels[square.within(bounds)])
-                owners.append(patient)
+                owners.append((field.entry.case_id, field.entry.cohort))
         if len(crops) < 2:
             raise GasError("FID and KID need at least two crops in each set. Supply more or larger images.")
-        return FeatureSet(self._run(resized(crop, self._input_px) for crop in crops), np.array(owners))
+        return FeatureSet(self._run(resized(crop, self._input_px) for crop in crops), *np.array(owners).T)

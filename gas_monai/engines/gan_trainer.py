@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,15 +15,16 @@ from torch.nn.utils import parametrize
 
 from gas_monai.data.crops import UnpairedCrops
 from gas_monai.engines import distributed
-from gas_monai.engines.devices import pick_dtype
+from gas_monai.engines.devices import autocast
+from gas_monai.engines.handlers import LinearDecay
 from gas_monai.engines.weights import Weights
-from gas_monai.losses.faithfulness import glass_loss, grid_loss, nucleus_loss
+from gas_monai.losses.faithfulness import glass_loss, grid_loss, nucleus_loss, ranking_loss
 from gas_monai.losses.patchnce import PatchNCELoss
 from gas_monai.networks.discriminator import Discriminator
 from gas_monai.networks.encoders import embed_text, to_tensor
 from gas_monai.networks.generator import Generator
 
-_FAITHFULNESS_TERMS = {"nuclei": nucleus_loss, "glass": glass_loss, "grid": grid_loss}
+_FAITHFULNESS_TERMS = {"nuclei": nucleus_loss, "ranking": ranking_loss, "glass": glass_loss, "grid": grid_loss}
 _STATISTICS_MOMENTUM = 0.005
 
 
@@ -44,7 +46,7 @@ class StartingPoint:
 
 
 class ContrastiveGanTrainer(Trainer):
-    """`loss_weights` has a weight for `adversarial`, `nce`, `identity_nce`, `nuclei`, `glass` and `grid`."""
+    """`loss_weights` has a weight for `adversarial`, `nce`, `identity_nce`, `nuclei`, `ranking`, `glass` and `grid`."""
 
     def __init__(
         self,
@@ -73,14 +75,14 @@ class ContrastiveGanTrainer(Trainer):
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
         self.inferer, self.loss_weights = inferer, loss_weights
         self.averaging, self.flip_equivariance = averaging, flip_equivariance
-        self.dtype = pick_dtype(device, precision)
+        self._autocast = partial(autocast, device, precision)
         self.adversarial_loss = PatchAdversarialLoss(criterion="least_squares", no_activation_leastsq=True)
-        self.rates = learning_rate, discriminator_learning_rate
         self.optimizers = [
             torch.optim.Adam(parameters, betas=(0.5, 0.999), fused=True)
             for parameters in ([*network.parameters(), *contrastive_loss.parameters()], discriminator.heads.parameters())
         ]
-        self.add_event_handler(Events.EPOCH_STARTED, self._set_learning_rates)
+        for optimizer, rate in zip(self.optimizers, (learning_rate, discriminator_learning_rate), strict=True):
+            LinearDecay(optimizer, rate, share=0.5).attach(self)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._share_statistics)
         for handler in train_handlers:
             handler.attach(self)
@@ -95,17 +97,8 @@ class ContrastiveGanTrainer(Trainer):
             "discriminator_optimizer": self.optimizers[1],
         }
 
-    def _set_learning_rates(self) -> None:
-        """Constant for the first half of training, then falling linearly."""
-        share = min(1.0, 2 * (self.state.max_epochs - self.state.epoch + 1) / (self.state.max_epochs + 2))
-        for optimizer, rate in zip(self.optimizers, self.rates, strict=True):
-            optimizer.param_groups[0]["lr"] = rate * share
-
     def _share_statistics(self) -> None:
         distributed.average([*self.network.buffers(), *self.averaged.buffers()])
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.state.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def _iteration(self, engine: Trainer, batch: Mapping[str, Any]) -> dict[str, Tensor]:
         frozen, ffpe = (to_tensor(torch.as_tensor(batch[key]).to(self.state.device)) for key in ("frozen", "ffpe"))

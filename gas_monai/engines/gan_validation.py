@@ -50,7 +50,7 @@ class GanValidation:
 
     def _features(self, fields: Sequence[Field], generated: bool = False) -> FeatureSet:
         images = [field.generated if generated and field.generated is not None else field.pixels for field in fields]
-        return self._encoder(images, [field.entry.case_id for field in fields])
+        return self._encoder(images, fields)
 
     @cached_property
     def _reference(self) -> FeatureSet:

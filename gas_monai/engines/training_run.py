@@ -54,8 +54,8 @@ class TrainingRun:
         self._refuse_to_overwrite()
 
     def _refuse_to_overwrite(self) -> None:
-        if self._resume and not self._checkpoint.is_file():
-            raise GasError(f"{self.folder}: has no checkpoint to resume. Name the run's folder with --output_dir.")
+        if self._resume and not (self.folder / "run.json").is_file():
+            raise GasError(f"{self.folder}: holds no run to resume. Name the run's folder with --output_dir.")
         if not self._resume and (self._checkpoint.exists() or (self.folder / "model.pt").exists()):
             raise GasError(f"{self.folder}: already holds a run. Pass --resume true, or another --output_dir.")
 
@@ -68,7 +68,7 @@ class TrainingRun:
                 stack.enter_context(_stopping_on_sigterm())
                 self._tracked = stack.enter_context(self._start_tracking().active())
                 self._tracked.log_config(self._config)
-            finished = self._resume and self._restore(trainer, parts)
+            finished = self._resume and self._checkpoint.is_file() and self._restore(trainer, parts)
             distributed.keep_in_step(parts.values())
             self._attach(trainer, parts)
             if not finished:

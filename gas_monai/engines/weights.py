@@ -38,6 +38,8 @@ class Weights:
         if file is None:
             raise GasError(f"{self.source}: no weights there. Name a training run's folder or its model.pt.")
         self.card = read_record(file.with_suffix(".json"))
+        if "network" not in self.card:
+            raise GasError(f"{file}: its {file.stem}.json is missing or damaged. Copy it along with the weights.")
         content = file.read_bytes()
         self.sha256 = hashlib.sha256(content).hexdigest()
         try:
@@ -45,15 +47,9 @@ class Weights:
         except Exception as error:  # a damaged archive fails in many ways
             raise GasError(f"{file}: is damaged, or is not a file of weights. Copy it again.") from error
 
-    def build(self, network_class: type[Network]) -> Network:
-        """The network that `model.json` describes, with these weights."""
-        if "network" not in self.card:
-            raise GasError(f"{self.source}: its model.json is missing or damaged. Copy it along with model.pt.")
-        return self.load_into(network_class(**self.card["network"]))
-
     def load_into(self, network: Network) -> Network:
         """Strictly. A network of another shape than was trained is replaced by one of the right shape."""
-        if self.card.get("network", network.config) != network.config:
+        if self.card["network"] != network.config:
             network = type(network)(**self.card["network"])
         try:
             network.load_state_dict(self.state)
@@ -65,6 +61,12 @@ class Weights:
         if not all(value.isfinite().all() for value in self.state.values()):
             raise GasError(f"{self.source}: the weights hold values that are not finite. Train again.")
         return network.eval()
+
+
+def stored_settings(source: Path | str | None, **defaults: Any) -> dict[str, Any]:
+    """The network's settings in a folder's `model.json`, so that MONAI's own loaders build the right shape."""
+    stored = read_record(Path(source) / "model.json").get("network", {}) if source else {}
+    return {key: stored.get(key, default) for key, default in defaults.items()}
 
 
 def save_weights(network: nn.Module, folder: Path, bundle: str, **facts: Any) -> None:

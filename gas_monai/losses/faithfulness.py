@@ -20,6 +20,20 @@ def nucleus_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     return difference.square().mean() + 4 * F.avg_pool2d(difference, 4, 2).square().mean()
 
 
+def ranking_loss(frozen: Tensor, generated: Tensor) -> Tensor:
+    """A smooth 1 − AUROC without masks: where the input is clearly more nuclear than elsewhere, so must the output be.
+
+    Unlike a squared difference, it leaves the texture within nuclei and within cytoplasm free.
+    """
+    evidence = F.avg_pool2d(_standardised_haematoxylin(frozen), 3, 1, 1, count_include_pad=False).flatten(1)
+    stain = _standardised_haematoxylin(generated).flatten(1)
+    partners = torch.randperm(stain.shape[1], device=stain.device)
+    gap = evidence - evidence[:, partners]
+    weights = torch.sigmoid((gap.abs() - 0.8) / 0.15) * torch.sigmoid((evidence.maximum(evidence[:, partners]) - 0.4) / 0.15)
+    disorder = torch.sigmoid(-gap.sign() * (stain - stain[:, partners]) / 0.2)
+    return (weights * disorder).sum() / weights.sum().clamp_min(1)
+
+
 def glass_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     """Change within pale areas too wide to be a crack: glass and lumens."""
     is_pale = -F.max_pool2d(-F.avg_pool2d(frozen[:, 1:2], 2), 3, 1, 1) > 210 / 127.5 - 1

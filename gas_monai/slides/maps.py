@@ -93,6 +93,14 @@ def mark_synthetic(picture: np.ndarray) -> np.ndarray:
     return marked
 
 
+def captioned(pixels: np.ndarray, text: str, side: int) -> np.ndarray:
+    """A tile under a line of text, with a white margin, ready to be stacked with others."""
+    canvas = np.full((side + 30, side + 6, 3), 255, np.uint8)
+    canvas[26 : 26 + pixels.shape[0], 3 : 3 + pixels.shape[1]] = pixels
+    draw_text(canvas, text, 3, 19)
+    return canvas
+
+
 def heat_map(
     tissue: Tissue,
     grid: TileGrid,

@@ -40,11 +40,16 @@ class Tiling:
 
     def __init__(self, tiler: Tiler, slide: Slide, grid: TileGrid, tissue: Tissue) -> None:
         self.tiler, self.slide, self.grid, self.tissue = tiler, slide, grid, tissue
-        self.coverage = tissue.coverage(grid)
+        self._coverage = tissue.coverage(grid)
         self.regions = [tile.clipped(grid.bounds) for tile in tissue.tiles(grid)]
 
+    def tissue_share(self, region: Region) -> float:
+        """How much of a full tile this one's tissue would fill; of the image, if that is smaller than a tile."""
+        full = self.grid.tile(0, 0).clipped(self.grid.bounds)
+        return float(self._coverage[self.grid.index(region)] * region.area / full.area)
+
     def judge(self, region: Region, pixels: np.ndarray) -> Verdict:
-        if self.coverage[self.grid.index(region)] < self.tiler.min_coverage:
+        if self.tissue_share(region) < self.tiler.min_coverage:
             return Verdict.BACKGROUND
         return self.tiler.tile_filter(pixels, max(self.slide.mpp), self.grid.mpp)
 

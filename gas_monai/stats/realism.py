@@ -18,6 +18,11 @@ _JACKKNIFE_GROUPS = 10
 class FeatureSet:
     features: np.ndarray  # (crops, width)
     patients: np.ndarray  # (crops,)
+    cohorts: np.ndarray  # (crops,)
+
+    def of_cohort(self, cohort: str) -> "FeatureSet":
+        chosen = self.cohorts == cohort
+        return FeatureSet(self.features[chosen], self.patients[chosen], self.cohorts[chosen])
 
 
 def kid(sample: FeatureSet, reference: FeatureSet) -> Estimate:
@@ -53,6 +58,8 @@ def _jackknife(
 ) -> Estimate:
     """Leaves out one group of patients at a time. A bootstrap would repeat crops, which inflates both distances."""
     sizes = [len(sample.patients), len(reference.patients)]
+    if min(sizes) < 2:
+        return Estimate(None)
     patients, index = np.unique(np.concatenate([sample.patients, reference.patients]), return_inverse=True)
     count = min(len(patients), _JACKKNIFE_GROUPS)
     groups = torch.as_tensor(index % count)

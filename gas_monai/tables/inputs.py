@@ -56,6 +56,14 @@ def find_manifest(dataset: Path) -> Path | None:
     return tables[0] if tables else None
 
 
+def split_for_training(entries: Sequence[Entry], validation_share: float, seed: int) -> tuple[list[Entry], list[Entry]]:
+    """(training, validation): the `val` split, or else a share of the patients. No test patient is in either."""
+    reserved = {entry.case_id for entry in entries if entry.split in ("val", "test")}
+    training = [entry for entry in entries if entry.case_id not in reserved]
+    validation = [entry for entry in entries if entry.split == "val"]
+    return (training, validation) if validation else hold_out_patients(training, validation_share, seed)
+
+
 def hold_out_patients(entries: Sequence[Entry], share: float, seed: int) -> tuple[list[Entry], list[Entry]]:
     """Splits into (kept, held out) by patient, holding out `share` of each domain and label, but never all."""
     strata: dict[tuple[str, str], list[str]] = {}

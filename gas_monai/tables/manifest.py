@@ -7,7 +7,7 @@ from pathlib import Path
 from gas_monai.errors import GasError
 from gas_monai.tables.table import TableRow, read_table, usual_spellings
 
-_SPLITS = {
+SPLITS = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -16,6 +16,9 @@ _SPLITS = {
     "test": "test",
     "testing": "test",
 }
+COLUMNS = frozenset(
+    "path features nuclei_mask slide_id case_id patient_id mpp domain label split fold cohort".split()  # noqa: SIM905
+)
 DOMAINS = ("frozen", "ffpe", "generated")
 
 
@@ -76,7 +79,7 @@ def read_manifest(path: Path | str) -> list[Entry]:
                 mpp=mpp,
                 domain=_choice(row, "domain", {name: name for name in DOMAINS}),
                 label=spelling["label"][row["label"]],
-                split=_choice(row, "split", _SPLITS),
+                split=_choice(row, "split", SPLITS),
                 fold=row["fold"].casefold().removesuffix(".0"),
                 cohort=spelling["cohort"][row["cohort"]],
                 cells=row.cells,

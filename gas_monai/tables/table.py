@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import charset_normalizer
@@ -124,7 +125,7 @@ def format_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> st
     """CSV text. Text that a spreadsheet would run as a formula gains an apostrophe, which `read_table` removes."""
     text = io.StringIO()
     writer = csv.writer(text)
-    for row in (columns, *rows):
+    for row in chain([columns], rows):
         writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
     return text.getvalue()
 
