@@ -17,8 +17,9 @@ _PUBLIC = {
     "GasError": "errors",
     "Region": "geometry",
     "open_slide": "slides.reader",
-    "convert": "api",
-    "load_converter": "api",
+    "compare": "report.comparison",
+    **dict.fromkeys(("convert", "tile", "evaluate", "assess", "features", "crossval", "classify", "case"), "api"),
+    **dict.fromkeys(("load_converter", "load_scorer"), "api"),
 }
 __all__ = list(_PUBLIC)
 

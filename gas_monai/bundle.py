@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gas_monai.errors import expected_cause
+from gas_monai.errors import GasError, expected_cause
 
 GENERATION, ASSESSMENT, SUPPORT = BUNDLES = ("gas_generation", "gas_assessment", "gas_support")
 
@@ -14,6 +14,16 @@ def bundle_folder(name: str) -> Path:
     package = Path(__file__).parent
     installed = package / "_bundles" / name
     return installed if installed.is_dir() else package.parent / "bundles" / name
+
+
+def task_overlay(task: str) -> str:
+    """The overlay of one of the paper's tasks, or the user's own JSON file."""
+    if task.endswith(".json") and Path(task).is_file():
+        return str(Path(task).absolute())
+    tasks = {file.stem.removeprefix("task_"): file.name for file in sorted(bundle_folder(SUPPORT).glob("configs/task_*.json"))}
+    if (overlay := tasks.get(task.casefold().replace("-", "_"))) is None:
+        raise GasError(f"There is no task {task!r}. Use one of {', '.join(tasks)}, or the path of a JSON overlay.")
+    return overlay
 
 
 class Bundle:
@@ -37,6 +47,17 @@ class Bundle:
     def __getitem__(self, key: str) -> Any:
         """The object that the config builds under `key`."""
         return self._resolve(self._workflow.parser.get_parsed_content, key)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        from gas_monai.engines.workflow import config_of
+
+        return config_of(self._workflow)
+
+    def provide(self, key: str, built: object) -> None:
+        """Uses an object that already exists for `key`."""
+        self._workflow.parser.parse()
+        self._workflow.parser.ref_resolver.resolved_content[key] = built
 
     def run(self) -> Any:
         return self._resolve(self._workflow.run)[-1]

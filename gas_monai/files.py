@@ -51,9 +51,13 @@ def atomic(target: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
 
 
-def write_text(target: Path, text: str) -> None:
+def write_bytes(target: Path, content: bytes | memoryview) -> None:
     with atomic(target) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(content)
+
+
+def write_text(target: Path, text: str) -> None:
+    write_bytes(target, text.encode())
 
 
 def write_json(target: Path, content: Any, indent: int | None = 2) -> None:

@@ -13,7 +13,7 @@ from gas_monai.api import convert
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.maps import draw_text, mark_synthetic
-from gas_monai.slides.phantom import draw_phantom
+from gas_monai.slides.phantom import PHANTOM_NOTICE, draw_phantom
 from gas_monai.slides.reader import open_slide
 from gas_monai.slides.writer import is_synthetic, save_png
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def demo(folder: Path) -> None:
     frozen, converted, picture = folder / "frozen.tiff", folder / "results/ffpe-like.tiff", folder / "results/before-after.png"
-    if frozen.exists() and not is_synthetic(frozen):
+    if frozen.exists() and not is_synthetic(frozen, PHANTOM_NOTICE):
         raise GasError(f"{frozen}: exists and is not the demo's. Name another folder.")
     draw_phantom().save(frozen)
     log.info("%s: a drawn frozen section, with ice-crystal gaps, a blurred patch and a pen mark.", frozen)

@@ -1,5 +1,6 @@
 """Tile coordinates and features in CLAM's `.h5` layout: `coords` (N, 2) as level-0 (x, y), `features` (N, D)."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +11,10 @@ import h5py
 import numpy as np
 
 from gas_monai.errors import GasError
-from gas_monai.files import atomic
+from gas_monai.files import write_bytes
 from gas_monai.geometry import Region, TileGrid
 
 BAG_FORMAT = 1
-BAG_SUFFIXES = (".h5", ".hdf5", ".pt")
 MAX_BAG_VALUES = 10**9  # 4 GB; 200,000 tiles of 1,536 features are a third of that
 
 
@@ -27,25 +27,30 @@ class Bag:
     origin: Mapping[str, Any] = field(default_factory=dict)
 
 
-def level0_coords(grid: TileGrid, regions: Sequence[Region]) -> np.ndarray:
-    return np.array([(box.x, box.y) for box in map(grid.level0, regions)], np.int64).reshape(-1, 2)
+def bag_of(grid: TileGrid, regions: Sequence[Region], features: np.ndarray | None = None, origin: Mapping[str, Any] | None = None) -> Bag:
+    """Without `features`, a bag of coordinates alone."""
+    coords = np.array([(box.x, box.y) for box in map(grid.level0, regions)], np.int64).reshape(-1, 2)
+    values = np.empty((len(coords), 0), np.float32) if features is None else features
+    return Bag(values, coords, grid.level0(grid.tile(0, 0)).width, {"mpp": grid.mpp, "tile_px": grid.tile_px, **(origin or {})})
 
 
-def write_bag(
-    path: Path,
-    grid: TileGrid,
-    regions: Sequence[Region],
-    features: np.ndarray | None = None,
-    origin: Mapping[str, Any] | None = None,
-) -> None:
-    side = grid.level0(grid.tile(0, 0)).width
-    # HDF5 writes through a Python file, so that a full disk is an ordinary OSError.
-    with atomic(path) as partial, partial.open("w+b") as stream, h5py.File(stream, "w") as file:
-        file.attrs.update(gas_format=BAG_FORMAT, gas_origin=json.dumps(origin or {}))
-        coords = file.create_dataset("coords", data=level0_coords(grid, regions))
-        coords.attrs.update(patch_level=0, patch_size=side, patch_size_level0=side, mpp=grid.mpp, tile_px=grid.tile_px)
-        if features is not None:
-            file.create_dataset("features", data=features.astype(np.float32))
+def write_bag(path: Path, bag: Bag) -> None:
+    # Built in memory, so that a full disk is an ordinary OSError and not a crash inside HDF5.
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
+        file.attrs.update(gas_format=BAG_FORMAT, gas_origin=json.dumps(bag.origin))
+        coords = file.create_dataset("coords", data=bag.coords)
+        coords.attrs.update(patch_level=0, patch_size=bag.tile_px_level0, patch_size_level0=bag.tile_px_level0)
+        if bag.features.size:
+            file.create_dataset("features", data=bag.features)
+    write_bytes(path, content.getbuffer())
+
+
+def has_features(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path, "r", locking=False) as file:
+        return "features" in file
 
 
 def read_bag(path: Path) -> Bag:

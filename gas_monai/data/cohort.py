@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from tqdm import tqdm
-
 from gas_monai.errors import GasError, describe, expected_cause
 from gas_monai.tables.manifest import Entry
 
@@ -108,8 +106,3 @@ def _attempt(job: SlideJob, entry: Entry) -> dict[str, Any] | str:
     except Exception as error:  # whatever one slide does, the rest must finish
         log.debug("%s failed", entry.slide_id, exc_info=True)
         return describe(error) if isinstance(expected_cause(error), GasError) else f"{entry.path}: {describe(error)}"
-
-
-def progress_bar(name: str, tiles: int) -> Any:
-    """Appears only for work that lasts."""
-    return tqdm(total=tiles, desc=name[:40], unit="tile", delay=1, leave=False, mininterval=0.5)

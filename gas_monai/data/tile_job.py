@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.bags import write_bag
+from gas_monai.data.bags import bag_of, has_features, write_bag
 from gas_monai.data.provenance import once, recipe
 from gas_monai.data.sampling import open_entry
+from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, GREEN, ORANGE, RED, OverviewPicture
@@ -42,10 +43,12 @@ class TileJob:
         record, coords, picture = self.outputs(entry)
 
         def work() -> dict[str, Any]:
+            if coords.exists() and has_features(coords):
+                raise GasError(f"{coords}: holds features, which coordinates would replace. Choose another folder.")
             with open_entry(entry) as slide:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}
-            write_bag(coords, tiling.grid, [region for region, verdict in verdicts.items() if verdict is Verdict.KEPT])
+            write_bag(coords, bag_of(tiling.grid, [region for region, verdict in verdicts.items() if verdict is Verdict.KEPT]))
             save_png(picture, tiling_picture(tiling, verdicts))
             counts = Counter(verdicts.values())
             return {"tissue_mm2": round(tiling.tissue.area_mm2, 4), "tiles": {name: counts[name] for name in Verdict}}

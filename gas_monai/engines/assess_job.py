@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.cohort import progress_bar
+from gas_monai.progress import progress_bar
 from gas_monai.data.provenance import companion_records, once, recipe
 from gas_monai.data.quality_labels import OVERALL
 from gas_monai.data.sampling import open_entry, spread_over_slide
@@ -83,10 +83,10 @@ class SlideScores:
 def score_slide(scorer: QualityScorer, tiling: Tiling, quick: bool = False) -> SlideScores:
     regions = spread_over_slide(tiling.regions, QUICK_TILES) if quick else tiling.regions
     parts = []
-    with progress_bar(tiling.slide.path.name, len(regions)) as bar:
+    with progress_bar(tiling.slide.path.name, len(regions)) as advance:
         for rows in scorer.score_regions(tiling, regions):
             parts.append(rows)
-            bar.update(len(rows))
+            advance(len(rows))
     return SlideScores(scorer, tiling, regions, np.concatenate(parts))
 
 

@@ -1,14 +1,16 @@
 """Converting a whole slide to a file, with its change map and record."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gas_monai import SYNTHETIC_NOTICE
 from gas_monai.data.sampling import open_entry
-from gas_monai.data.cohort import progress_bar
+from gas_monai.progress import progress_bar
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.devices import network_map
 from gas_monai.data.provenance import once, recipe
@@ -18,7 +20,7 @@ from gas_monai.geometry import Region
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, RED, Annotation, heat_map, write_geojson
 from gas_monai.slides.reader import is_plain_image
-from gas_monai.slides.tiling import Tile
+from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.slides.writer import BLOCK_PX, TIFF_SUFFIXES, is_synthetic, open_writer, save_png
 from gas_monai.stats.change import FLAG_THRESHOLD, Change, structure_change
 from gas_monai.tables.manifest import Entry, stem
@@ -31,42 +33,8 @@ class TileReport:
     change: Change
 
 
-def convert_block(conversion: Conversion, block: Region) -> tuple[Any, list[tuple[Tile, TileReport]]]:
-    """Generated pixels of one of `bounds.split(BLOCK_PX)`, and the tissue tiles in it."""
-    tiling = conversion.tiling
-    frozen, generated = conversion.pair(block)
-    tiles = []
-    for region in block.split(tiling.grid.tile_px):
-        if tiling.tissue_share(region) > 0:
-            before, after = frozen[region.within(block)], generated[region.within(block)]
-            tile = Tile(region, before, tiling.judge(region, before), after)
-            tiles.append((tile, TileReport(region, tile.verdict, structure_change(before, after))))
-    return generated, tiles
-
-
-def stream_conversion(
-    conversion: Conversion,
-    output: Path,
-    lossless: bool = False,
-    on_block: Callable[[list[Tile]], object] | None = None,
-) -> Iterator[list[TileReport]]:
-    """Writes the converted slide, yielding after each block. Nothing appears at `output` unless it is exhausted.
-
-    `on_block` sees each block's tissue tiles, in the thread that converted them.
-    """
-    if BLOCK_PX % conversion.tiling.grid.tile_px:
-        raise GasError(f"tile_px must divide {BLOCK_PX} for conversion.")
-    with closing(open_writer(output, conversion.bounds, conversion.tiling.grid.mpp, lossless)) as writer:
-
-        def process(block: Region) -> list[TileReport]:
-            generated, tiles = convert_block(conversion, block)
-            writer.add(block, generated)
-            if on_block:
-                on_block([tile for tile, _ in tiles])
-            return [report for _, report in tiles]
-
-        yield from network_map(process, conversion.bounds.split(BLOCK_PX))
-        writer.finish()
+# A block, its frozen and generated pixels, and the tissue tiles in it.
+Observer = Callable[[Region, np.ndarray, np.ndarray, list[tuple[Tile, TileReport]]], object]
 
 
 def companions(output: Path) -> tuple[Path, Path, Path]:
@@ -76,27 +44,55 @@ def companions(output: Path) -> tuple[Path, Path, Path]:
 
 
 def write_conversion(
-    conversion: Conversion, output: Path, lossless: bool = False, on_block: Callable[[list[Tile]], object] | None = None
-) -> dict[str, Any]:
-    """The converted slide and its change map, with a progress bar. Returns what the record says of them."""
+    conversion: Conversion, output: Path, lossless: bool = False, observer: Observer | None = None
+) -> tuple[dict[str, Any], list[TileReport]]:
+    """Writes the converted slide and its change map. Returns what the record says of them, and each tile's report.
+
+    `observer` sees every block, in the thread that converted it; an exception from it leaves no output.
+    """
     tiling, reports = conversion.tiling, []
+    if BLOCK_PX % tiling.grid.tile_px:
+        raise GasError(f"tile_px must divide {BLOCK_PX} for conversion.")
     if output.exists() and not is_synthetic(output):
         raise GasError(f"{output}: exists and was not made by gas-monai, so it is left alone. Choose another output.")
-    with exclusive(output), progress_bar(tiling.slide.path.name, len(tiling.regions)) as bar:
-        for block_reports in stream_conversion(conversion, output, lossless, on_block):
+    with (
+        exclusive(output),
+        closing(open_writer(output, conversion.bounds, tiling.grid.mpp, lossless)) as writer,
+        progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance,
+    ):
+
+        def process(block: Region) -> list[TileReport]:
+            frozen, generated = conversion.pair(block)
+            tiles = [
+                (tile, TileReport(tile.region, tile.verdict, structure_change(tile.pixels, tile.converted)))
+                for tile in tiling.cut(block, frozen, generated)
+                if tile.converted is not None
+            ]
+            writer.add(block, generated)
+            if observer:
+                observer(block, frozen, generated, tiles)
+            return [report for _, report in tiles]
+
+        for block_reports in network_map(process, conversion.bounds.split(BLOCK_PX)):
             reports += block_reports
-            bar.update(len(block_reports))
-    return write_change_map(conversion, output, reports)
+            advance(len(block_reports))
+        writer.finish()
+    _, picture, geojson = companions(output)
+    save_png(picture, change_picture(tiling, reports))
+    write_geojson(geojson, tiling.grid, map(_annotation, reports))
+    return _summary(tiling, reports), reports
 
 
-def write_change_map(conversion: Conversion, output: Path, reports: Sequence[TileReport]) -> dict[str, Any]:
-    tiling, (_, picture, geojson) = conversion.tiling, companions(output)
+def change_picture(tiling: Tiling, reports: Sequence[TileReport]) -> np.ndarray:
+    scores = {report.region: report.change.score for report in reports}
+    flagged = (report.region for report in reports if report.change.flagged)
+    title = "Haematoxylin structure added or lost by the conversion (research use only)"
+    return heat_map(tiling.tissue, tiling.grid, scores, title, (0, FLAG_THRESHOLD), flagged)
+
+
+def _summary(tiling: Tiling, reports: Sequence[TileReport]) -> dict[str, Any]:
     flagged = [report for report in reports if report.change.flagged]
     blurred = [report for report in reports if report.verdict is Verdict.BLURRED]
-    scores = {report.region: report.change.score for report in reports}
-    title = "Haematoxylin structure added or lost by the conversion (research use only)"
-    save_png(picture, heat_map(tiling.tissue, tiling.grid, scores, title, (0, FLAG_THRESHOLD), (r.region for r in flagged)))
-    write_geojson(geojson, tiling.grid, map(_annotation, reports))
 
     def corners(chosen: Sequence[TileReport]) -> list[list[int]]:
         return [[box.x, box.y] for box in (tiling.grid.level0(report.region) for report in chosen)]
@@ -107,12 +103,12 @@ def write_change_map(conversion: Conversion, output: Path, reports: Sequence[Til
         "reader": tiling.slide.backend.name,
         "source_mpp": list(tiling.slide.mpp),
         "mpp": tiling.grid.mpp,
-        "size": [conversion.bounds.width, conversion.bounds.height],
+        "size": [tiling.grid.bounds.width, tiling.grid.bounds.height],
         "tissue_mm2": round(tiling.tissue.area_mm2, 4),
         "tiles_converted": len(reports),
         "tiles_flagged": len(flagged),
         "tiles_blurred": len(blurred),
-        "largest_change": round(max(scores.values(), default=0.0), 4),
+        "largest_change": round(max(report.change.score for report in reports), 4),
         "flagged": corners(flagged),
         "blurred": corners(blurred),
     }
@@ -148,12 +144,12 @@ class ConvertJob:
         settings = {"precision": self.converter.precision, "lossless": self.lossless}
         return recipe(entry, self.converter.tiler, **settings) | {"weights_sha256": self.converter.weights_sha256}
 
-    def __call__(self, entry: Entry) -> dict[str, Any]:
+    def __call__(self, entry: Entry, observer: Observer | None = None) -> dict[str, Any]:
         image, record, *maps = self.outputs(entry)
 
         def work() -> dict[str, Any]:
             with open_entry(entry) as slide:
-                return write_conversion(self.converter.open(slide), image, self.lossless)
+                return write_conversion(self.converter.open(slide), image, self.lossless, observer)[0]
 
         return once(record, self.made_from(entry), [image, *maps], work) | {"output": str(image)}
 

@@ -12,7 +12,7 @@ from torch import nn
 from gas_monai import __version__
 from gas_monai.engines.tracking import download_run_weights
 from gas_monai.errors import GasError
-from gas_monai.files import atomic, read_record, write_json
+from gas_monai.files import read_record, write_bytes, write_json
 
 WEIGHTS_FORMAT = 1
 Network = TypeVar("Network", bound=nn.Module)
@@ -79,5 +79,4 @@ def save_tensors(path: Path, content: Any) -> None:
     # Through memory, so that a full disk is an OSError and the archive does not carry a temporary name.
     archive = io.BytesIO()
     torch.save(content, archive)
-    with atomic(path) as partial:
-        partial.write_bytes(archive.getbuffer())
+    write_bytes(path, archive.getbuffer())

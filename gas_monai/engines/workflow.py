@@ -16,6 +16,9 @@ from gas_monai.engines.devices import reuse_freed_memory
 from gas_monai.errors import GasError, describe, expected_cause
 
 
+_STANDARD_IDS = {"run", "bundle_root", "device", "dataset_dir", "dataset", "network", "slide_classifier"}
+
+
 def _running() -> Any:
     """MONAI gives an expression no handle on its workflow, so it is found among the callers."""
     frame = inspect.currentframe()
@@ -27,9 +30,12 @@ def _running() -> Any:
 
 
 def running_config() -> dict[str, Any]:
-    """The running config, with its overlays and overrides applied."""
-    workflow = _running()
-    content = {} if workflow is None else workflow.parser.get()
+    return config_of(workflow) if (workflow := _running()) is not None else {}
+
+
+def config_of(workflow: Any) -> dict[str, Any]:
+    """With its overlays and overrides applied."""
+    content = workflow.parser.get()
     return json.loads(json.dumps({key: value for key, value in content.items() if key != "_meta_"}, default=str))
 
 
@@ -42,7 +48,7 @@ def prepare(seed: int | None = None) -> None:
         torch.manual_seed(seed)
     if (workflow := _running()) is None:
         return
-    settings = running_config()
+    settings = config_of(workflow)
     used = set(re.findall(r"@(\w+)", json.dumps(settings)))
     shipped = {key for file in workflow.config_root_path.glob("*.json") for key in _entry_points(file)}
     for key in sorted(settings.keys() - used - shipped - {"save_execute_config", workflow.run_id}):
@@ -56,9 +62,6 @@ def _entry_points(file: Path) -> set[str]:
     """Ids of a config file that exist to be run or fetched, which is why nothing need refer to them."""
     content = json.loads(file.read_bytes())
     return {key for key, value in content.items() if isinstance(value, dict | list) or key in _STANDARD_IDS}
-
-
-_STANDARD_IDS = {"run", "bundle_root", "device", "dataset_dir", "dataset", "network", "val_interval"}
 
 
 def required(name: str, value: Any) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gas_monai.errors import GasError
+from gas_monai.files import fingerprint
 
 QUILTNET = "hf-hub:wisdomik/QuiltNet-B-32"
 DINOV2_S = "vit_small_patch14_dinov2.lvd142m"
@@ -23,7 +24,7 @@ def load_backbone(name: str, input_px: int | None = None, **options: Any) -> Any
     import timm
 
     model_name, _, file = name.partition("@")
-    is_uni = model_name.casefold() in ("uni", _UNI_REPOSITORY.casefold(), f"hf-hub:{_UNI_REPOSITORY}".casefold())
+    is_uni = _is_uni(model_name)
     arguments = {**(UNI_ARCHITECTURE if is_uni else {"model_name": model_name}), **options}
     if not options.get("features_only"):
         arguments["num_classes"] = 0
@@ -35,7 +36,7 @@ def load_backbone(name: str, input_px: int | None = None, **options: Any) -> Any
         arguments["img_size"] = input_px
     if file and not Path(file).is_file():
         raise GasError(f"{file}: no such file. It should hold the weights of {model_name}.")
-    if source := file or _cached_weights(repository):
+    if source := file or cached_weights(repository):
         arguments["pretrained_cfg_overlay"] = {"file": source}
     elif is_uni:
         arguments["pretrained_cfg_overlay"] = {"hf_hub_id": repository, "url": ""}
@@ -69,7 +70,7 @@ def _has_fixed_input(model_name: str) -> bool:
     return bool(timm.get_pretrained_cfg_value(model_name, "fixed_input_size"))
 
 
-def _cached_weights(repository: str) -> str | None:
+def cached_weights(repository: str) -> str | None:
     """Asking the hub about a cached file would cost a request, and a long wait where there is no network."""
     from huggingface_hub import try_to_load_from_cache
 
@@ -79,8 +80,15 @@ def _cached_weights(repository: str) -> str | None:
     return next((path for path in found if isinstance(path, str)), None)
 
 
-def is_cached(name: str) -> bool:
-    return _cached_weights(_repository(name)) is not None
+def encoder_identity(name: str) -> str:
+    """What a bag records of its encoder. Weights from a file are known by their hash, wherever the file lies."""
+    model_name, _, file = name.partition("@")
+    model_name = "uni" if _is_uni(model_name) else model_name
+    return f"{model_name}#{fingerprint(Path(file), with_time=False)[:12]}" if file else model_name
+
+
+def _is_uni(model_name: str) -> bool:
+    return model_name.casefold().removeprefix("hf-hub:") in ("uni", _UNI_REPOSITORY.casefold())
 
 
 def _first_line(error: Exception) -> str:

@@ -122,9 +122,13 @@ def heat_map(
 
 
 def write_geojson(path: Path, grid: TileGrid, annotations: Iterable[Annotation]) -> None:
+    write_json(path, feature_collection(grid, annotations), indent=None)
+
+
+def feature_collection(grid: TileGrid, annotations: Iterable[Annotation]) -> dict[str, Any]:
     """Rectangles in the source slide's full-resolution pixels, which is how QuPath imports them."""
     features = [_feature(grid.level0(item.region.clipped(grid.bounds)), item) for item in annotations]
-    write_json(path, {"type": "FeatureCollection", "features": features}, indent=None)
+    return {"type": "FeatureCollection", "features": features}
 
 
 def _feature(box: Region, annotation: Annotation) -> dict[str, Any]:

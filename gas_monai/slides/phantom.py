@@ -9,6 +9,7 @@ import numpy as np
 from gas_monai.geometry import WORKING_MPP, Region
 from gas_monai.slides.writer import BLOCK_PX, open_writer
 
+PHANTOM_NOTICE = "A synthetic test slide drawn by gas-monai. It shows no patient."
 GLASS = (243, 242, 244)
 _HAEMATOXYLIN = np.array([0.65, 0.70, 0.29], np.float32)
 _EOSIN = np.array([0.16, 0.90, 0.36], np.float32)
@@ -31,7 +32,7 @@ class Phantom:
 
 def save_slide(path: Path, pixels: np.ndarray, mpp: float = WORKING_MPP, lossless: bool = False) -> Path:
     bounds = Region(0, 0, pixels.shape[1], pixels.shape[0])
-    writer = open_writer(path, bounds, mpp, lossless)
+    writer = open_writer(path, bounds, mpp, lossless, PHANTOM_NOTICE)
     for block in bounds.split(BLOCK_PX):
         writer.add(block, pixels[block.within(bounds)])
     writer.finish()

@@ -57,6 +57,11 @@ class Tiling:
         pixels = self.slide.read(region, self.grid.mpp)
         return Tile(region, pixels, self.judge(region, pixels))
 
+    def cut(self, block: Region, pixels: np.ndarray, converted: np.ndarray) -> list[Tile]:
+        """The tissue tiles of a block that has been read and converted whole."""
+        places = [(r, r.within(block)) for r in block.split(self.grid.tile_px) if self.tissue_share(r) > 0]
+        return [Tile(region, pixels[at], self.judge(region, pixels[at]), converted[at]) for region, at in places]
+
     def __iter__(self) -> Iterator[Tile]:
         """Every tissue tile, row by row, read ahead in threads."""
         return thread_map(self.read, self.regions)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import struct
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from PIL import Image, PngImagePlugin
 
 from gas_monai import SYNTHETIC_NOTICE, __version__
 from gas_monai.errors import GasError
-from gas_monai.files import atomic
+from gas_monai.files import atomic, write_bytes
 from gas_monai.geometry import Region
 from gas_monai.parallel import thread_map
 from gas_monai.slides.backends.plain import MAX_PLAIN_PIXELS
@@ -30,42 +32,47 @@ _LEVELS_IN_BLOCK = 3  # 1024, 512 and 256 px
 _JPEG_QUALITY = 90
 
 
-def save_png(path: Path, pixels: np.ndarray, synthetic: bool = False, mpp: float | None = None) -> None:
-    text = PngImagePlugin.PngInfo()
-    if synthetic:
-        text.add_text("Description", SYNTHETIC_NOTICE)
+def encode_png(pixels: np.ndarray, notice: str | None = None, mpp: float | None = None) -> bytes:
+    text, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    if notice:
+        text.add_text("Description", notice)
     scale = {"dpi": (25_400 / mpp, 25_400 / mpp)} if mpp else {}
-    with atomic(path) as unfinished:
-        Image.fromarray(pixels).save(unfinished, "PNG", pnginfo=text, compress_level=1, **scale)
+    Image.fromarray(pixels).save(content, "PNG", pnginfo=text, compress_level=1, **scale)
+    return content.getvalue()
 
 
-def is_synthetic(path: Path) -> bool:
+def save_png(path: Path, pixels: np.ndarray, synthetic: bool = False) -> None:
+    write_bytes(path, encode_png(pixels, SYNTHETIC_NOTICE if synthetic else None))
+
+
+def is_synthetic(path: Path, notice: str = SYNTHETIC_NOTICE) -> bool:
     """Whether the file carries the mark that these writers leave."""
     with path.open("rb") as file:
-        if SYNTHETIC_NOTICE.encode() in file.read(4096):
-            return True
+        start = file.read(4096)
+    if notice.encode() in start or not start.startswith(b"II"):
+        return notice.encode() in start
     try:
         with tifffile.TiffFile(path) as tiff:
-            return SYNTHETIC_NOTICE in tiff.pages.first.description
-    except (tifffile.TiffFileError, IndexError):
+            return notice in tiff.pages.first.description
+    except (tifffile.TiffFileError, IndexError, struct.error):
         return False
 
 
 class PngWriter:
-    def __init__(self, path: Path, bounds: Region, mpp: float) -> None:
+    def __init__(self, path: Path, bounds: Region, mpp: float, notice: str) -> None:
         if bounds.area > MAX_PLAIN_PIXELS:
             raise GasError(
                 f"{path}: {bounds.width} × {bounds.height} px is over the limit of {MAX_PLAIN_PIXELS // 10**6} "
                 "megapixels for a PNG. Name an output that ends in .tiff."
             )
-        self._path, self._bounds, self._mpp = path, bounds, mpp
+        self._path, self._bounds, self._mpp, self._notice = path, bounds, mpp, notice
         self._pixels = np.empty((bounds.height, bounds.width, 3), np.uint8)
 
     def add(self, block: Region, pixels: np.ndarray) -> None:
         self._pixels[block.within(self._bounds)] = pixels
 
     def finish(self) -> None:
-        save_png(self._path, self._pixels, synthetic=True, mpp=self._mpp)
+        write_bytes(self._path, encode_png(self._pixels, self._notice, self._mpp))
 
     def close(self) -> None:
         del self._pixels
@@ -74,8 +81,8 @@ class PngWriter:
 class PyramidWriter:
     """Compresses tiles as they come into a nameless spool file, so a killed run leaves nothing behind."""
 
-    def __init__(self, path: Path, bounds: Region, mpp: float, lossless: bool = False) -> None:
-        self._path, self._mpp, self._lossless = path, mpp, lossless
+    def __init__(self, path: Path, bounds: Region, mpp: float, lossless: bool, notice: str) -> None:
+        self._path, self._mpp, self._lossless, self._notice = path, mpp, lossless, notice
         self._levels = [bounds]
         while max((last := self._levels[-1]).width, last.height) > _TILE_PX:
             self._levels.append(Region(0, 0, -(-last.width // 2), -(-last.height // 2)))
@@ -124,11 +131,11 @@ class PyramidWriter:
 
     def _describe(self, level: int, is_ome: bool) -> dict[str, object]:
         if not is_ome:
-            return {"description": SYNTHETIC_NOTICE, "metadata": None}
+            return {"description": self._notice, "metadata": None}
         if level:
             return {"metadata": None}
         scale = {"PhysicalSizeX": self._mpp, "PhysicalSizeY": self._mpp}
-        return {"subifds": len(self._levels) - 1, "metadata": {"Name": "SYNTHETIC", "Description": SYNTHETIC_NOTICE, **scale}}
+        return {"subifds": len(self._levels) - 1, "metadata": {"Name": "SYNTHETIC", "Description": self._notice, **scale}}
 
     def _store(self, level: int, tile: Region, pixels: np.ndarray) -> None:
         pixels = padded_to(pixels, _TILE_PX, cv2.BORDER_REPLICATE)
@@ -163,5 +170,5 @@ class PyramidWriter:
         self._store(level, Region(parent.x // 2, parent.y // 2, half.shape[1], half.shape[0]), half)
 
 
-def open_writer(path: Path, bounds: Region, mpp: float, lossless: bool = False) -> PngWriter | PyramidWriter:
-    return PngWriter(path, bounds, mpp) if path.suffix.lower() == ".png" else PyramidWriter(path, bounds, mpp, lossless)
+def open_writer(path: Path, bounds: Region, mpp: float, lossless: bool = False, notice: str = SYNTHETIC_NOTICE) -> PngWriter | PyramidWriter:
+    return PngWriter(path, bounds, mpp, notice) if path.suffix.lower() == ".png" else PyramidWriter(path, bounds, mpp, lossless, notice)

@@ -14,25 +14,39 @@ IMAGE_SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".dcm", ".isyntax", ".scn", ".bif", ".vms", ".svslide"),
     *(".png", ".jpg", ".jpeg"),
 )
+BAG_SUFFIXES = (".h5", ".hdf5", ".pt")
 Inputs = str | Path | Iterable[str | Path]
 
 
-def images_in(folder: Path) -> list[Path]:
+def images_in(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Path]:
     """The folder's own slides and images, without hidden files."""
     files = (file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir())
-    return sorted(file for file in files if file.suffix.lower() in IMAGE_SUFFIXES)
+    images = sorted(file for file in files if file.suffix.lower() in suffixes)
+    return sorted({_slide_key(file): file for file in reversed(images)}.values())
+
+
+def _slide_key(file: Path) -> object:
+    """A DICOM slide is a series of files, any one of which opens it."""
+    if file.suffix.lower() != ".dcm":
+        return file
+    import pydicom
+
+    try:
+        return str(pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID)
+    except Exception:  # the reader will say what is wrong with it
+        return file
 
 
 def entry_for(path: Path, mpp: float | None = None) -> Entry:
     return Entry(slide_id=stem(path), case_id=stem(path), path=path.absolute(), mpp=mpp)
 
 
-def list_inputs(inputs: Inputs, mpp: float | None = None) -> list[Entry]:
-    """One entry a file. `mpp` stands in wherever a manifest gives none."""
+def list_inputs(inputs: Inputs, mpp: float | None = None, bags: bool = False) -> list[Entry]:
+    """One entry a file. `mpp` stands in wherever a manifest gives none. With `bags`, a folder may hold those instead."""
     entries: list[Entry] = []
     for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
         if path.is_dir():
-            if not (images := images_in(path)):
+            if not (images := images_in(path) or images_in(path, BAG_SUFFIXES if bags else ())):
                 raise GasError(f"{path}: holds no slides or images. Name the folder that has the files, or a manifest.")
             entries += (entry_for(image, mpp) for image in images)
         elif path.suffix.lower() in TABLE_SUFFIXES:

@@ -1,0 +1,99 @@
+"""`gas doctor`: which readers, devices and weights are usable, and the fix for each that is not."""
+
+import importlib
+import importlib.util
+import logging
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+
+from gas_monai.bundle import ASSESSMENT, bundle_folder
+from gas_monai.errors import GasError, describe
+from gas_monai.files import read_record
+
+log = logging.getLogger(__name__)
+
+
+def _module(name: str) -> str:
+    importlib.import_module(name)
+    distributions = metadata.packages_distributions().get(name.partition(".")[0], [])
+    return ", ".join(f"{package} {metadata.version(package)}" for package in dict.fromkeys(distributions))
+
+
+def _findable(name: str) -> str:
+    if importlib.util.find_spec(name) is None:
+        raise GasError("not installed")
+    return "installed"
+
+
+def _cpu() -> str:
+    from gas_monai.engines.devices import pick_device, pick_precision
+    from gas_monai.parallel import core_count
+
+    return f"{core_count()} cores, {pick_precision(pick_device('cpu'))}"
+
+
+def _gpu() -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise GasError("none that torch can use")
+    return ", ".join(torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count()))
+
+
+def _generator() -> str:
+    from gas_monai.api import load_converter
+
+    return f"sha256 {load_converter(device='cpu').weights_sha256[:12]}"
+
+
+def _quality_model() -> str:
+    from gas_monai.engines.weights import Weights
+
+    return f"sha256 {Weights(bundle_folder(ASSESSMENT), ASSESSMENT).sha256[:12]}"
+
+
+def _cached(repository: str) -> str:
+    from gas_monai.networks.encoders import cached_weights
+
+    if not cached_weights(repository):
+        raise GasError("not cached; it downloads on first use")
+    return "cached"
+
+
+def _viewer_script() -> str:
+    from gas_monai.viewer.assets import require_openseadragon
+
+    require_openseadragon()
+    return "packed"
+
+
+def doctor() -> None:
+    """Fails only for what `gas convert` needs."""
+    backbone = "timm/" + read_record(bundle_folder(ASSESSMENT) / "models/model.json").get("network", {}).get("backbone", "")
+    reinstall = "Reinstall gas-monai."
+    checks: list[tuple[str, Callable[[], str], str, bool]] = [
+        ("OpenSlide (SVS, NDPI, MRXS, DICOM, TIFF)", partial(_module, "openslide"), "pip install openslide-python openslide-bin", True),
+        ("cuCIM (faster SVS and TIFF)", partial(_module, "cucim.clara"), "On Linux: pip install cucim-cu13", False),
+        ("pyisyntax (iSyntax)", partial(_module, "isyntax"), "pip install pyisyntax", False),
+        ("CPU", _cpu, "pip install torch", True),
+        ("GPU", _gpu, "Everything runs on the CPU; for a GPU, install NVIDIA's driver and a CUDA build of torch.", False),
+        ("Generator weights", _generator, reinstall, True),
+        ("Quality weights", _quality_model, reinstall, False),
+        ("Quality backbone and features", partial(_cached, backbone), f"hf download {backbone}", False),
+        ("Inception, for FID and KID", partial(_cached, "timm/inception_v3.tv_in1k"), "hf download timm/inception_v3.tv_in1k", False),
+        ("Viewer (OpenSeadragon)", _viewer_script, reinstall, False),
+        ("Dask (--scheduler)", partial(_findable, "distributed"), "pip install '.[cluster]'", False),
+        ("ONNX export", partial(_findable, "onnxruntime"), "pip install '.[export]'", False),
+        ("MONAI Deploy", partial(_findable, "holoscan"), "pip install '.[deploy]'", False),
+        ("MONAI Label", partial(_findable, "monailabel"), "In an environment of its own: pip install '.[label]'", False),
+    ]
+    broken = []
+    for name, check, fix, is_essential in checks:
+        try:
+            log.info("ok       %s: %s", name, check())
+        except Exception as error:  # reporting any failure is the job
+            log.info("missing  %s: %s. Fix: %s", name, describe(error).rstrip("."), fix)
+            broken += [name] * is_essential
+    if broken:
+        raise GasError(f"Conversion cannot run without: {', '.join(broken)}. See the fixes above.")

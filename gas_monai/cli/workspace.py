@@ -1,0 +1,25 @@
+"""`gas init`: copies of the bundles to train in and to edit."""
+
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+
+from gas_monai.bundle import BUNDLES, bundle_folder
+from gas_monai.errors import GasError
+
+log = logging.getLogger(__name__)
+
+
+def init(folder: Path) -> None:
+    if taken := [folder / name for name in BUNDLES if (folder / name).exists()]:
+        raise GasError(f"{taken[0]}: already exists, and may hold your changes. Name another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+        for name in BUNDLES:
+            shutil.copytree(bundle_folder(name), Path(staging) / name, ignore=shutil.ignore_patterns("runs", "__pycache__"))
+            (Path(staging) / name / "models").mkdir(exist_ok=True)
+        for name in BUNDLES:
+            (Path(staging) / name).rename(folder / name)
+    log.info("%s: holds %s. From any of them, train with:\n", folder, ", ".join(BUNDLES))
+    log.info("    python -m monai.bundle run training --config_file configs/train.json --dataset_dir DATA")

@@ -1,0 +1,119 @@
+"""Slide → kept tiles → optionally the generator, in memory → a bag of features."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gas_monai.data.bags import Bag, bag_of, write_bag
+from gas_monai.progress import progress_bar
+from gas_monai.data.provenance import companion_records, once, recipe
+from gas_monai.data.sampling import open_entry, tile_view
+from gas_monai.engines.conversion import Conversion, Converter
+from gas_monai.engines.devices import network_map
+from gas_monai.engines.encoding import BatchRunner
+from gas_monai.errors import GasError
+from gas_monai.files import exclusive
+from gas_monai.geometry import Region
+from gas_monai.networks.encoders import TileEncoder, encoder_identity
+from gas_monai.slides.filters import Verdict
+from gas_monai.slides.tiling import Tile, Tiler, Tiling
+from gas_monai.slides.writer import BLOCK_PX
+from gas_monai.tables.manifest import Entry, stem
+from gas_monai.tables.table import write_table
+
+_RECORD = ".features.json"
+
+
+class FeatureExtractor:
+    """With a `converter`, the features are those of generated tiles."""
+
+    def __init__(
+        self,
+        encoder: str,
+        tiler: Tiler,
+        converter: Converter | None = None,
+        device: torch.device | str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        self.tiler, self.converter = tiler, converter
+        self.runner = BatchRunner(TileEncoder(str(encoder)), device, precision)
+        self._identity = encoder_identity(str(encoder))
+
+    def origin(self, converted: bool) -> dict[str, Any]:
+        generator = self.converter.weights_sha256 if converted and self.converter else ""
+        return {"encoder": self._identity, "generator": generator, "mpp": self.tiler.mpp, "tile_px": self.tiler.tile_px}
+
+    def converts(self, entry: Entry) -> bool:
+        """Only frozen slides are converted."""
+        return self.converter is not None and entry.domain in ("", "frozen")
+
+    def encode(self, tiles: Iterable[Tile], converted: bool) -> dict[Region, np.ndarray]:
+        """The features of those tiles that the filters keep."""
+        kept = [tile for tile in tiles if tile.verdict is Verdict.KEPT]
+        images = (tile.converted if converted and tile.converted is not None else tile.pixels for tile in kept)
+        views = [tile_view(image, self.tiler.tile_px, self.runner.network.input_px) for image in images]
+        return dict(zip((tile.region for tile in kept), self.runner(views), strict=True)) if kept else {}
+
+    def collect(self, tiling: Tiling, features: dict[Region, np.ndarray], converted: bool) -> tuple[list[Region], Bag]:
+        if not (regions := [region for region in tiling.regions if region in features]):
+            raise GasError(f"{tiling.slide.path}: every tile is background or blurred, so there is nothing to classify.")
+        return regions, bag_of(tiling.grid, regions, np.stack([features[region] for region in regions]), self.origin(converted))
+
+    def __call__(self, tiling: Tiling, converted: bool) -> tuple[list[Region], Bag]:
+        conversion = Conversion(self.converter, tiling) if converted and self.converter else None
+
+        def process(block: Region) -> tuple[int, dict[Region, np.ndarray]]:
+            if conversion:
+                tiles = tiling.cut(block, *conversion.pair(block))
+            else:
+                tiles = [tiling.read(r) for r in block.split(tiling.grid.tile_px) if tiling.tissue_share(r) > 0]
+            return len(tiles), self.encode(tiles, converted)
+
+        blocks = dict.fromkeys(region.aligned(BLOCK_PX).clipped(tiling.grid.bounds) for region in tiling.regions)
+        features: dict[Region, np.ndarray] = {}
+        with progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance:
+            for count, part in network_map(process, blocks):
+                features |= part
+                advance(count)
+        return self.collect(tiling, features, converted)
+
+
+class FeaturesJob:
+    """Bags of converted slides go into `generated/`, so one folder and its `bags.csv` can hold every domain."""
+
+    def __init__(self, extractor: FeatureExtractor, output: str | Path) -> None:
+        self.extractor, self.folder = extractor, Path(output).absolute()
+
+    def outputs(self, entry: Entry) -> list[Path]:
+        folder = self.folder / "generated" if self.extractor.converts(entry) else self.folder
+        return [folder / (stem(entry.file) + end) for end in (_RECORD, ".h5")]
+
+    def __call__(self, entry: Entry) -> dict[str, Any]:
+        (record, path), converted = self.outputs(entry), self.extractor.converts(entry)
+
+        def work() -> dict[str, Any]:
+            with open_entry(entry) as slide:
+                regions, bag = self.extractor(self.extractor.tiler(slide), converted)
+            write_bag(path, bag)
+            return {"tiles": len(regions), "feature_width": bag.features.shape[1]}
+
+        made_from = recipe(entry, self.extractor.tiler, precision=self.extractor.runner.precision) | self.extractor.origin(converted)
+        listed = replace(entry, domain="generated") if converted else entry
+        row = {key: getattr(listed, key) for key in ("slide_id", "case_id", "domain", "label", "split", "fold")}
+        return once(record, made_from, [path], work, row=row | {"features": Path(os.path.relpath(path, self.folder)).as_posix()})
+
+    def describe(self, entry: Entry, record: dict[str, Any]) -> str:
+        state = "skipped, already current" if record["skipped"] else f"{record['tiles']} tiles × {record['feature_width']} features"
+        return f"{self.outputs(entry)[1]}: {state}."
+
+    def finish(self, done: Sequence[object]) -> None:
+        with exclusive(self.folder / "bags.csv"):
+            encoder = self.extractor.origin(False)["encoder"]
+            folders = (self.folder, self.folder / "generated")
+            rows = [record["row"] for folder in folders for record in companion_records(folder, _RECORD, encoder=encoder).values()]
+            write_table(self.folder / "bags.csv", list(rows[0]), (list(row.values()) for row in rows))
