@@ -14,7 +14,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGE = "openseadragon@5.0.1"
 INTEGRITY = "sha512-a/hjouW9i3UfWxRADVYN2MyRhXMGnE7x9VVL7/4jXCcDLFyO4UM5o4RStYtqa5BfaHw/wMNAaD2WbxQF8f1pJg=="
-FILES = {"package/build/openseadragon/openseadragon.min.js": "openseadragon.min.js", "package/LICENSE.txt": "LICENSE.txt"}
+FILES = {
+    "package/build/openseadragon/openseadragon.min.js": "openseadragon.min.js",
+    "package/LICENSE.txt": "LICENSE.txt",
+}
 
 
 class OpenSeadragonHook(BuildHookInterface):

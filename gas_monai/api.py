@@ -37,7 +37,9 @@ def tile(inputs: Inputs, output: Location, mpp: float | None = None) -> list[Rec
 
 def evaluate(dataset: Location, output: Location, **settings: Any) -> Record:
     """Measures a generator as `gas evaluate` does."""
-    return Bundle(GENERATION, ("inference.json", "evaluate.json"), dataset_dir=dataset, output_dir=output, **settings).run()
+    return Bundle(
+        GENERATION, ("inference.json", "evaluate.json"), dataset_dir=dataset, output_dir=output, **settings
+    ).run()
 
 
 def assess(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
@@ -55,7 +57,9 @@ def classify(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
     return Bundle(SUPPORT, dataset_dir=inputs, output_dir=output, **settings).run()
 
 
-def crossval(manifest: Location, output: Location, task: str | None = None, paper: bool = False, **settings: Any) -> Record:
+def crossval(
+    manifest: Location, output: Location, task: str | None = None, paper: bool = False, **settings: Any
+) -> Record:
     """Cross-validates a classifier as `gas crossval` does. `task` is one of the paper's six, or an overlay's path."""
     from gas_monai.engines.bag_training import cross_validate
 
@@ -88,7 +92,9 @@ def case(
 
     entries = list_inputs(inputs, mpp)
     slides = load_frozen_classifier(classifier, encoder, weights, **hardware) if classifier else None
-    job = CaseJob(load_converter(weights, **hardware), load_scorer(quality_weights, **hardware), slides, output, lossless)
+    job = CaseJob(
+        load_converter(weights, **hardware), load_scorer(quality_weights, **hardware), slides, output, lossless
+    )
     return Cohort(entries, job).run()
 
 

@@ -20,7 +20,10 @@ def task_overlay(task: str) -> str:
     """The overlay of one of the paper's tasks, or the user's own JSON file."""
     if task.endswith(".json") and Path(task).is_file():
         return str(Path(task).absolute())
-    tasks = {file.stem.removeprefix("task_"): file.name for file in sorted(bundle_folder(SUPPORT).glob("configs/task_*.json"))}
+    tasks = {
+        file.stem.removeprefix("task_"): file.name
+        for file in sorted(bundle_folder(SUPPORT).glob("configs/task_*.json"))
+    }
     if (overlay := tasks.get(task.casefold().replace("-", "_"))) is None:
         raise GasError(f"There is no task {task!r}. Use one of {', '.join(tasks)}, or the path of a JSON overlay.")
     return overlay

@@ -29,7 +29,11 @@ def exclusive(target: Path, purpose: str = "job") -> Iterator[None]:
                 with suppress(OSError):
                     lock.unlink()
     except OSError as error:
-        if error.filename and Path(error.filename).parent != target.parent and Path(error.filename) not in target.parents:
+        if (
+            error.filename
+            and Path(error.filename).parent != target.parent
+            and Path(error.filename) not in target.parents
+        ):
             raise
         raise GasError(
             f"{target}: cannot be written ({error.strerror or error}). Free some space or choose another folder."

@@ -28,6 +28,16 @@ class Region:
     def area(self) -> int:
         return self.width * self.height
 
+    @property
+    def corners(self) -> list[list[int]]:
+        """Clockwise from the top left."""
+        return [[self.x, self.y], [self.right, self.y], [self.right, self.bottom], [self.x, self.bottom]]
+
+    def scaled(self, across: float, down: float) -> Region:
+        """Edges are rounded, not sizes, so that neighbours stay neighbours."""
+        x, y = round(self.x * across), round(self.y * down)
+        return Region(x, y, round(self.right * across) - x, round(self.bottom * down) - y)
+
     def grown(self, margin: int) -> Region:
         return Region(self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin)
 
@@ -74,6 +84,7 @@ class TileGrid:
 
     def level0(self, region: Region) -> Region:
         """The same area in the source's full-resolution pixels, which every output file uses."""
-        scale_x, scale_y = self.mpp / self.level0_mpp[0], self.mpp / self.level0_mpp[1]
-        x, y = round(region.x * scale_x), round(region.y * scale_y)
-        return Region(x, y, round(region.right * scale_x) - x, round(region.bottom * scale_y) - y)
+        return region.scaled(self.mpp / self.level0_mpp[0], self.mpp / self.level0_mpp[1])
+
+    def from_level0(self, region: Region) -> Region:
+        return region.scaled(self.level0_mpp[0] / self.mpp, self.level0_mpp[1] / self.mpp)

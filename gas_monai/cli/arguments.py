@@ -7,11 +7,19 @@ from typing import Any
 from gas_monai import __version__
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "inputs": {"nargs": "+", "type": Path, "metavar": "INPUT", "help": "slides, images, folders of them, or a manifest"},
+    "inputs": {
+        "nargs": "+",
+        "type": Path,
+        "metavar": "INPUT",
+        "help": "slides, images, folders of them, or a manifest",
+    },
     "--mpp": {"type": float, "help": "µm per pixel, for files that do not state it"},
     "--weights": {"help": "a training run's folder, its model.pt, or runs:/ID, in place of the shipped weights"},
     "--device": {"help": "auto (default: a GPU when there is one), cpu, cuda or cuda:N"},
-    "--precision": {"choices": ["auto", "float32", "bfloat16"], "help": "auto (default) is bfloat16 where it is native"},
+    "--precision": {
+        "choices": ["auto", "float32", "bfloat16"],
+        "help": "auto (default) is bfloat16 where it is native",
+    },
     "--scheduler": {"metavar": "ADDRESS", "help": "a Dask scheduler, whose workers then take a slide each"},
     "--lossless": {"action": "store_true", "help": "write deflate in place of JPEG tiles"},
     "--quality-weights": {"metavar": "WEIGHTS", "help": "a trained quality model in place of the shipped one"},
@@ -19,10 +27,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--convert": {"action": "store_true", "help": "convert frozen tiles first, in memory, with the shipped generator"},
     "--classifier": {"metavar": "WEIGHTS", "help": "a `gas crossval` folder, or one trained classifier"},
     "--encoder": {"help": "a timm model, uni, clam-resnet50, or NAME@FILE for local weights"},
+    "--host": {"help": "the address to listen on (default 127.0.0.1)"},
+    "--public-url": {"metavar": "URL", "help": "the address at which a TLS proxy offers this server"},
     "manifest": {"type": Path, "metavar": "MANIFEST", "help": "a CSV file with a row for each slide"},
 }
 _MODELS = ("--weights", "--quality-weights", "--classifier", "--encoder")
 _HARDWARE = ("--device", "--precision")
+_SERVER = ("--host", "--public-url", "--mpp", *_MODELS, *_HARDWARE)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -55,31 +66,98 @@ def build_parser() -> argparse.ArgumentParser:
     )
     command("tile", "api.tile", "find tissue and list the tiles worth keeping", "inputs", "--mpp", output="a folder")
 
-    evaluate = command("evaluate", "api.evaluate", "measure how real and how faithful generated images are", "--mpp", "--weights", "--quality-weights", *_HARDWARE, output="a folder")
-    evaluate.add_argument("dataset", type=Path, metavar="DATA", help="a manifest with a `domain` column, a folder with testA/ and testB/, or frozen images")
-    evaluate.add_argument("--ffpe", dest="ffpe_dir", type=Path, metavar="INPUT", help="FFPE images, if DATA has only frozen ones")
+    evaluate = command(
+        "evaluate",
+        "api.evaluate",
+        "measure how real and how faithful generated images are",
+        "--mpp",
+        "--weights",
+        "--quality-weights",
+        *_HARDWARE,
+        output="a folder",
+    )
+    evaluate.add_argument(
+        "dataset",
+        type=Path,
+        metavar="DATA",
+        help="a manifest with a `domain` column, a folder with testA/ and testB/, or frozen images",
+    )
+    evaluate.add_argument(
+        "--ffpe", dest="ffpe_dir", type=Path, metavar="INPUT", help="FFPE images, if DATA has only frozen ones"
+    )
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help="default: test, where there is one")
     evaluate.add_argument("--encoder", help="a timm model for FID and KID (default: Inception-v3)")
     evaluate.add_argument("--baseline", choices=["reinhard", "macenko"], help="the stain normalisation to compare with")
     evaluate.add_argument("--no-quality", dest="quality", action="store_false", help="leave out the quality scores")
 
-    assess = command("assess", "api.assess", "score image quality, tile by tile", "inputs", "--mpp", "--weights", "--scheduler", *_HARDWARE, output="a folder")
+    assess = command(
+        "assess",
+        "api.assess",
+        "score image quality, tile by tile",
+        "inputs",
+        "--mpp",
+        "--weights",
+        "--scheduler",
+        *_HARDWARE,
+        output="a folder",
+    )
     assess.add_argument("--quick", action="store_true", help="score an evenly spread sample of tiles")
     assess.add_argument("--explain", action="store_true", help="write Grad-CAM overlays for the worst tiles")
 
-    features = command("features", "api.features", "write a bag of tile features for each slide", "inputs", "--mpp", "--encoder", "--convert", "--scheduler", *_HARDWARE, output="a folder")
+    features = command(
+        "features",
+        "api.features",
+        "write a bag of tile features for each slide",
+        "inputs",
+        "--mpp",
+        "--encoder",
+        "--convert",
+        "--scheduler",
+        *_HARDWARE,
+        output="a folder",
+    )
     features.add_argument("--generator-weights", "--weights", **_OPTIONS["--generator-weights"])
 
-    crossval = command("crossval", "api.crossval", "train and test a slide classifier, fold by fold", "manifest", *_HARDWARE, output="a folder")
-    crossval.add_argument("--features", dest="features_dir", type=Path, metavar="DIR", help="bags named <slide_id>.h5 or .pt")
-    crossval.add_argument("--task", help="margin, sentinel_node, thyroid, breast, breast_invasion, lung, or a JSON overlay")
-    crossval.add_argument("--train-on", choices=["frozen", "generated", "ffpe"], help="the domain, if there are several")
-    crossval.add_argument("--single-branch", dest="multi_branch", action="store_false", help="one attention for all classes")
+    crossval = command(
+        "crossval",
+        "api.crossval",
+        "train and test a slide classifier, fold by fold",
+        "manifest",
+        *_HARDWARE,
+        output="a folder",
+    )
+    crossval.add_argument(
+        "--features", dest="features_dir", type=Path, metavar="DIR", help="bags named <slide_id>.h5 or .pt"
+    )
+    crossval.add_argument(
+        "--task", help="margin, sentinel_node, thyroid, breast, breast_invasion, lung, or a JSON overlay"
+    )
+    crossval.add_argument(
+        "--train-on", choices=["frozen", "generated", "ffpe"], help="the domain, if there are several"
+    )
+    crossval.add_argument(
+        "--single-branch", dest="multi_branch", action="store_false", help="one attention for all classes"
+    )
     crossval.add_argument("--paper", action="store_true", help="CLAM's own recipe: one bag a step")
-    for name, meaning in (("folds", "if the manifest has none (default 5)"), ("epochs", "at most"), ("seed", "default 0")):
+    for name, meaning in (
+        ("folds", "if the manifest has none (default 5)"),
+        ("epochs", "at most"),
+        ("seed", "default 0"),
+    ):
         crossval.add_argument(f"--{name}", type=int, metavar="N", help=meaning)
 
-    classify = command("classify", "api.classify", "classify slides or bags, with attention maps", "inputs", "--mpp", "--encoder", "--convert", "--generator-weights", *_HARDWARE, output="a folder")
+    classify = command(
+        "classify",
+        "api.classify",
+        "classify slides or bags, with attention maps",
+        "inputs",
+        "--mpp",
+        "--encoder",
+        "--convert",
+        "--generator-weights",
+        *_HARDWARE,
+        output="a folder",
+    )
     classify.add_argument("--weights", "--classifier", required=True, **_OPTIONS["--classifier"])
 
     compare = command("compare", "report.comparison.compare", "compare two prediction tables for the same slides")
@@ -88,26 +166,46 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument("-o", "--output", type=Path, metavar="OUT", help="a folder (default: comparison)")
     compare.add_argument("--positive", metavar="LABEL", help="the positive class (default: the last column's)")
 
-    command("case", "api.case", "convert, score and classify a slide, with one report", "inputs", "--mpp", *_MODELS, "--lossless", *_HARDWARE, output="a folder")
+    command(
+        "case",
+        "api.case",
+        "convert, score and classify a slide, with one report",
+        "inputs",
+        "--mpp",
+        *_MODELS,
+        "--lossless",
+        *_HARDWARE,
+        output="a folder",
+    )
 
-    serve = command("serve", "viewer.server.serve", "open a folder of slides in the viewer", "--mpp", *_MODELS, *_HARDWARE)
+    serve = command("serve", "viewer.server.serve", "open a folder of slides in the viewer", *_SERVER)
     serve.add_argument("folder", type=Path, metavar="DIR")
     serve.add_argument("--port", type=int, metavar="N", help="default 8400; 0 takes any free port")
-    serve.add_argument("--host", help="the address to listen on (default 127.0.0.1)")
-    serve.add_argument("--public-url", metavar="URL", help="the address at which a TLS proxy offers the viewer")
-    serve.add_argument("--classes", nargs="+", metavar="NAME", help="the diagnoses to choose from (default: benign malignant)")
+    serve.add_argument(
+        "--classes", nargs="+", metavar="NAME", help="the diagnoses to choose from (default: benign malignant)"
+    )
     serve.add_argument("--reference", type=Path, metavar="MANIFEST", help="reference diagnoses, in its `label` column")
 
-    study = command("study", "viewer.study_builder.build_study", "build a blinded reader study for the viewer", "manifest", "--mpp", "--weights", *_HARDWARE, output="the folder that `gas serve` will open")
+    study = command(
+        "study",
+        "viewer.study_builder.build_study",
+        "build a blinded reader study for the viewer",
+        "manifest",
+        "--mpp",
+        "--weights",
+        *_HARDWARE,
+        output="the folder that `gas serve` will open",
+    )
     study.add_argument("--name", help="default: the manifest's name")
     study.add_argument("--patches", type=int, metavar="N", help="of each kind in each of the two parts (default 100)")
     study.add_argument("--patch-px", type=int, metavar="N", help="their side (default 512)")
     study.add_argument("--seed", type=int, metavar="N")
 
-    label = command("label", "label.launch.launch", "serve the three bundles to MONAI Label clients such as QuPath", "--mpp", *_MODELS)
+    label = command(
+        "label", "label.launch.launch", "serve the three bundles to MONAI Label clients such as QuPath", *_SERVER
+    )
     label.add_argument("studies", type=Path, metavar="DIR", help="a folder of slides")
     label.add_argument("--port", type=int, metavar="N", help="default 8000")
-    label.add_argument("--host", help="the address to listen on (default 127.0.0.1)")
 
     command("check", "cli.check.check", "validate a manifest and count what is in it", "manifest")
     init = command("init", "cli.workspace.init", "copy the bundles to a workspace")

@@ -12,11 +12,18 @@ log = logging.getLogger(__name__)
 
 def check(manifest: Path) -> None:
     entries = read_manifest(manifest)
-    log.info("%d slides, %d patients, %d rows", len({e.slide_id for e in entries}), len({e.case_id for e in entries}), len(entries))
+    log.info(
+        "%d slides, %d patients, %d rows",
+        len({e.slide_id for e in entries}),
+        len({e.case_id for e in entries}),
+        len(entries),
+    )
     for column in ("label", "domain", "split", "fold", "cohort"):
         counts = Counter(getattr(entry, column) for entry in entries)
         if any(counts):
-            log.info("%s: %s", column, ", ".join(f"{value or '(empty)'} {count}" for value, count in sorted(counts.items())))
+            log.info(
+                "%s: %s", column, ", ".join(f"{value or '(empty)'} {count}" for value, count in sorted(counts.items()))
+            )
     labels = {entry.label for entry in entries} - {""}
     for column in ("split", "fold"):
         present = {(getattr(entry, column), entry.label) for entry in entries}
@@ -27,6 +34,12 @@ def check(manifest: Path) -> None:
         log.warning("There is no case_id column, so each slide counts as a patient of its own.")
     files = Counter(entry.features or (entry.path, entry.domain) for entry in entries if entry.features or entry.path)
     if repeated := [key for key, count in files.items() if count > 1]:
-        raise GasError(f"{manifest}: lists {repeated[0] if isinstance(repeated[0], Path) else repeated[0][0]} more than once. Keep one row.")
-    if missing := [f for entry in entries for f in (entry.path, entry.features, entry.nuclei_mask) if f and not f.is_file()]:
-        raise GasError(f"{manifest}: {len(missing)} files are missing, such as {missing[0]}. Paths are relative to the manifest.")
+        raise GasError(
+            f"{manifest}: lists {repeated[0] if isinstance(repeated[0], Path) else repeated[0][0]} more than once. Keep one row."
+        )
+    if missing := [
+        f for entry in entries for f in (entry.path, entry.features, entry.nuclei_mask) if f and not f.is_file()
+    ]:
+        raise GasError(
+            f"{manifest}: {len(missing)} files are missing, such as {missing[0]}. Paths are relative to the manifest."
+        )

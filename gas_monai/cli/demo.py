@@ -21,7 +21,11 @@ log = logging.getLogger(__name__)
 
 
 def demo(folder: Path) -> None:
-    frozen, converted, picture = folder / "frozen.tiff", folder / "results/ffpe-like.tiff", folder / "results/before-after.png"
+    frozen, converted, picture = (
+        folder / "frozen.tiff",
+        folder / "results/ffpe-like.tiff",
+        folder / "results/before-after.png",
+    )
     if frozen.exists() and not is_synthetic(frozen, PHANTOM_NOTICE):
         raise GasError(f"{frozen}: exists and is not the demo's. Name another folder.")
     draw_phantom().save(frozen)
@@ -40,7 +44,9 @@ def _panel(path: Path, title: str, is_generated: bool = False) -> np.ndarray:
     with open_slide(path) as slide:
         whole, mpp = slide.thumbnail(field.width)
         detail = slide.read(field)
-    corners = [[round(edge * 0.5 / mpp) for edge in corner] for corner in ((field.x, field.y), (field.right, field.bottom))]
+    corners = [
+        [round(edge * 0.5 / mpp) for edge in corner] for corner in ((field.x, field.y), (field.right, field.bottom))
+    ]
     cv2.rectangle(whole, *corners, (30, 30, 30), 1)
     heading = np.full((30, field.width, 3), 255, np.uint8)
     draw_text(heading, title, 4, 20)

@@ -70,23 +70,45 @@ def _viewer_script() -> str:
 
 def doctor() -> None:
     """Fails only for what `gas convert` needs."""
-    backbone = "timm/" + read_record(bundle_folder(ASSESSMENT) / "models/model.json").get("network", {}).get("backbone", "")
+    backbone = "timm/" + read_record(bundle_folder(ASSESSMENT) / "models/model.json").get("network", {}).get(
+        "backbone", ""
+    )
     reinstall = "Reinstall gas-monai."
     checks: list[tuple[str, Callable[[], str], str, bool]] = [
-        ("OpenSlide (SVS, NDPI, MRXS, DICOM, TIFF)", partial(_module, "openslide"), "pip install openslide-python openslide-bin", True),
+        (
+            "OpenSlide (SVS, NDPI, MRXS, DICOM, TIFF)",
+            partial(_module, "openslide"),
+            "pip install openslide-python openslide-bin",
+            True,
+        ),
         ("cuCIM (faster SVS and TIFF)", partial(_module, "cucim.clara"), "On Linux: pip install cucim-cu13", False),
         ("pyisyntax (iSyntax)", partial(_module, "isyntax"), "pip install pyisyntax", False),
         ("CPU", _cpu, "pip install torch", True),
-        ("GPU", _gpu, "Everything runs on the CPU; for a GPU, install NVIDIA's driver and a CUDA build of torch.", False),
+        (
+            "GPU",
+            _gpu,
+            "Everything runs on the CPU; for a GPU, install NVIDIA's driver and a CUDA build of torch.",
+            False,
+        ),
         ("Generator weights", _generator, reinstall, True),
         ("Quality weights", _quality_model, reinstall, False),
         ("Quality backbone and features", partial(_cached, backbone), f"hf download {backbone}", False),
-        ("Inception, for FID and KID", partial(_cached, "timm/inception_v3.tv_in1k"), "hf download timm/inception_v3.tv_in1k", False),
+        (
+            "Inception, for FID and KID",
+            partial(_cached, "timm/inception_v3.tv_in1k"),
+            "hf download timm/inception_v3.tv_in1k",
+            False,
+        ),
         ("Viewer (OpenSeadragon)", _viewer_script, reinstall, False),
         ("Dask (--scheduler)", partial(_findable, "distributed"), "pip install '.[cluster]'", False),
         ("ONNX export", partial(_findable, "onnxruntime"), "pip install '.[export]'", False),
         ("MONAI Deploy", partial(_findable, "holoscan"), "pip install '.[deploy]'", False),
-        ("MONAI Label", partial(_findable, "monailabel"), "In an environment of its own: pip install '.[label]'", False),
+        (
+            "MONAI Label",
+            partial(_findable, "monailabel"),
+            "In an environment of its own: pip install '.[label]'",
+            False,
+        ),
     ]
     broken = []
     for name, check, fix, is_essential in checks:

@@ -17,7 +17,9 @@ def init(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
         for name in BUNDLES:
-            shutil.copytree(bundle_folder(name), Path(staging) / name, ignore=shutil.ignore_patterns("runs", "__pycache__"))
+            shutil.copytree(
+                bundle_folder(name), Path(staging) / name, ignore=shutil.ignore_patterns("runs", "__pycache__")
+            )
             (Path(staging) / name / "models").mkdir(exist_ok=True)
         for name in BUNDLES:
             (Path(staging) / name).rename(folder / name)

@@ -30,9 +30,15 @@ def find_bag(entry: Entry, folder: Path | None) -> Path:
     if entry.features:
         return entry.features
     if folder is None:
-        raise GasError(f"{entry.slide_id}: has no feature bag. Use the bags.csv of `gas features`, or name their folder.")
+        raise GasError(
+            f"{entry.slide_id}: has no feature bag. Use the bags.csv of `gas features`, or name their folder."
+        )
     names = [entry.slide_id, *([stem(entry.path)] if entry.path else [])]
-    subfolders = ["generated"] if entry.domain == "generated" and (folder / "generated").is_dir() else ["", "h5_files", "pt_files"]
+    subfolders = (
+        ["generated"]
+        if entry.domain == "generated" and (folder / "generated").is_dir()
+        else ["", "h5_files", "pt_files"]
+    )
     candidates = (folder / sub / (name + suffix) for name in names for sub in subfolders for suffix in BAG_SUFFIXES)
     if (found := next((path for path in candidates if path.is_file()), None)) is None:
         raise GasError(f"{folder}: has no {entry.slide_id}.h5 or .pt. Run `gas features`, or correct the manifest.")
@@ -66,7 +72,9 @@ class BagCohort:
         if strangers := [entry for entry in entries if column_key(entry.label) not in known]:
             raise GasError(f"{manifest}: the label {strangers[0].label!r} is not one of {', '.join(self.classes)}.")
         if len(known) < max(len(self.classes), 2):
-            raise GasError(f"{manifest}: its labels are {', '.join(self.classes)}. A classifier needs two distinct classes.")
+            raise GasError(
+                f"{manifest}: its labels are {', '.join(self.classes)}. A classifier needs two distinct classes."
+            )
         self.domain = _training_domain(entries, [train_on] if isinstance(train_on, str) else train_on)
         present = {entry.domain for entry in entries}
         self.test_domains = [domain for domain in test_on or [self.domain] if domain in present]
@@ -76,8 +84,12 @@ class BagCohort:
             for entry in entries
             if entry.domain in (self.domain, *self.test_domains)
         ]
-        if repeated := [key for key, count in Counter((e.slide_id, e.domain) for e in self.entries).items() if count > 1]:
-            raise GasError(f"{manifest}: the slide {repeated[0][0]} appears more than once. Keep one row for each slide.")
+        if repeated := [
+            key for key, count in Counter((e.slide_id, e.domain) for e in self.entries).items() if count > 1
+        ]:
+            raise GasError(
+                f"{manifest}: the slide {repeated[0][0]} appears more than once. Keep one row for each slide."
+            )
         self.sizes: dict[Path | None, int] = {}
         self.origin = self._survey()
 
@@ -93,7 +105,9 @@ class BagCohort:
                 self._room -= bag.features.nbytes
             origin = {**bag.origin, "feature_width": bag.features.shape[1]}
             if entry.domain and "generator" in origin and bool(origin["generator"]) != (entry.domain == "generated"):
-                raise GasError(f"{entry.features}: was {'' if origin['generator'] else 'not '}converted, but its domain is {entry.domain}.")
+                raise GasError(
+                    f"{entry.features}: was {'' if origin['generator'] else 'not '}converted, but its domain is {entry.domain}."
+                )
             for key, value in origin.items():
                 scope = f"generator for {entry.domain}" if key == "generator" and entry.domain != self.domain else key
                 if (seen := first.setdefault(scope, (value, entry)))[0] != value:
@@ -113,7 +127,10 @@ class BagCohort:
         """The entries that cross-validation may use, which a test split is not among."""
         tested = {entry.case_id for entry in self.entries if entry.split == "test"}
         if tested:
-            log.warning("The %d patients of the test split are left out of the folds; `gas classify` tests on them.", len(tested))
+            log.warning(
+                "The %d patients of the test split are left out of the folds; `gas classify` tests on them.",
+                len(tested),
+            )
         return with_folds([entry for entry in self.entries if entry.case_id not in tested], self._folds, self._seed)
 
 
@@ -133,7 +150,9 @@ def _training_domain(entries: Sequence[Entry], allowed: Sequence[str] | None) ->
 class BagSplit:
     """Training, validation and test slides. Validation is cut from training, so selection never sees the test fold."""
 
-    def __init__(self, cohort: BagCohort, test_fold: str | int | None = None, validation_share: float = 0.15, seed: int = 0) -> None:
+    def __init__(
+        self, cohort: BagCohort, test_fold: str | int | None = None, validation_share: float = 0.15, seed: int = 0
+    ) -> None:
         self.cohort, entries = cohort, cohort.entries
         self.test = [entry for entry in entries if entry.split == "test"]
         if test_fold is not None:
@@ -141,11 +160,15 @@ class BagSplit:
                 raise GasError(f"There is no fold {fold}. The folds are {', '.join(names)}.")
             self.test = [entry for entry in cohort.folded if entry.fold == fold]
             entries = [replace(entry, split="") for entry in cohort.folded if entry.fold != fold]
-        self.training, self.validation = split_for_training([e for e in entries if e.domain == cohort.domain], validation_share, seed)
+        self.training, self.validation = split_for_training(
+            [e for e in entries if e.domain == cohort.domain], validation_share, seed
+        )
         where = "" if test_fold is None else f" for fold {test_fold}"
         for name, part in (("training", self.training), ("validation", self.validation)):
             if absent := [label for label in cohort.classes if all(entry.label != label for entry in part)]:
-                raise GasError(f"The {name} split{where} has no {absent[0]} slide, and needs every class. Add patients.")
+                raise GasError(
+                    f"The {name} split{where} has no {absent[0]} slide, and needs every class. Add patients."
+                )
         if self.test and len({entry.label for entry in self.test}) < len(cohort.classes):
             log.warning("The test split%s does not have every class, so it has no AUROC of its own.", where)
 
@@ -154,12 +177,16 @@ class BagSplit:
 
     def batch(self, indices: Sequence[int]) -> tuple[PackedBags, torch.Tensor]:
         entries = [self.training[index] for index in indices]
-        return pack([self.cohort.features(e) for e in entries]), torch.tensor([self.cohort.classes.index(e.label) for e in entries])
+        return pack([self.cohort.features(e) for e in entries]), torch.tensor(
+            [self.cohort.classes.index(e.label) for e in entries]
+        )
 
     def bags_per_step(self, most: int) -> int:
         """Fewer where bags are large, which bounds memory, or few, which keeps steps many."""
         largest = np.cumsum(sorted((self.cohort.sizes[entry.features] for entry in self.training), reverse=True))
-        return max(min(most, int(np.searchsorted(largest, _TILES_A_STEP, "right")), len(self) // _MIN_STEPS_AN_EPOCH), 1)
+        return max(
+            min(most, int(np.searchsorted(largest, _TILES_A_STEP, "right")), len(self) // _MIN_STEPS_AN_EPOCH), 1
+        )
 
     @property
     def balancing_weights(self) -> list[float]:

@@ -27,11 +27,18 @@ class Bag:
     origin: Mapping[str, Any] = field(default_factory=dict)
 
 
-def bag_of(grid: TileGrid, regions: Sequence[Region], features: np.ndarray | None = None, origin: Mapping[str, Any] | None = None) -> Bag:
+def bag_of(
+    grid: TileGrid,
+    regions: Sequence[Region],
+    features: np.ndarray | None = None,
+    origin: Mapping[str, Any] | None = None,
+) -> Bag:
     """Without `features`, a bag of coordinates alone."""
     coords = np.array([(box.x, box.y) for box in map(grid.level0, regions)], np.int64).reshape(-1, 2)
     values = np.empty((len(coords), 0), np.float32) if features is None else features
-    return Bag(values, coords, grid.level0(grid.tile(0, 0)).width, {"mpp": grid.mpp, "tile_px": grid.tile_px, **(origin or {})})
+    return Bag(
+        values, coords, grid.level0(grid.tile(0, 0)).width, {"mpp": grid.mpp, "tile_px": grid.tile_px, **(origin or {})}
+    )
 
 
 def write_bag(path: Path, bag: Bag) -> None:
@@ -62,8 +69,14 @@ def read_bag(path: Path) -> Bag:
     except GasError:
         raise
     except Exception as error:  # h5py and torch each fail in several ways
-        raise GasError(f"{path}: is not a feature bag ({str(error)[:100]}). It needs an (N, D) array `features`.") from error
-    if bag.features.ndim != 2 or not bag.features.size or (bag.coords is not None and len(bag.coords) != len(bag.features)):
+        raise GasError(
+            f"{path}: is not a feature bag ({str(error)[:100]}). It needs an (N, D) array `features`."
+        ) from error
+    if (
+        bag.features.ndim != 2
+        or not bag.features.size
+        or (bag.coords is not None and len(bag.coords) != len(bag.features))
+    ):
         raise GasError(f"{path}: its features have the shape {bag.features.shape}, not one row for each tile.")
     if not np.isfinite(bag.features).all():
         raise GasError(f"{path}: some features are not finite. Extract them again.")

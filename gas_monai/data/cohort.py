@@ -51,7 +51,9 @@ class Cohort:
             self.job.finish(done)
         if failures:
             names = ", ".join(failures[:10]) + (", …" if len(failures) > 10 else "")
-            raise GasError(f"{len(failures)} of {len(self.entries)} inputs failed ({names}). Mend them and run this again.")
+            raise GasError(
+                f"{len(failures)} of {len(self.entries)} inputs failed ({names}). Mend them and run this again."
+            )
         return [record for _, record in done]
 
     def _refuse_clashes(self) -> None:
@@ -82,7 +84,9 @@ class Cohort:
         try:
             client = Client(self.scheduler, timeout=15)
         except (OSError, ValueError) as error:
-            raise GasError(f"{self.scheduler}: no Dask scheduler answers there. Start `dask scheduler` first.") from error
+            raise GasError(
+                f"{self.scheduler}: no Dask scheduler answers there. Start `dask scheduler` first."
+            ) from error
         with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
             # As a task, the job is sent once and outlives any worker; scattered data would die with its worker.
             job = client.submit(_itself, self.job, pure=False)

@@ -24,7 +24,9 @@ class _VisitPool:
     A slot's content follows from the step alone, so a resumed run sees the same data.
     """
 
-    def __init__(self, entries: Sequence[Entry], tiler: Tiler, tile_mpp: float, lifetime: int, seed: Sequence[int]) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], tiler: Tiler, tile_mpp: float, lifetime: int, seed: Sequence[int]
+    ) -> None:
         self._entries = [entries[index] for index in np.random.default_rng(seed).permutation(len(entries))]
         self._tiler, self._tile_mpp, self._lifetime, self._seed = tiler, tile_mpp, lifetime, seed
         self.slots = min(_POOL_SLOTS, len(entries))

@@ -22,7 +22,12 @@ def read_domains(dataset: Path | str, mpp: float | None = None, ffpe: Path | str
     """
     if ffpe is not None:
         sides = (("frozen", dataset), ("ffpe", ffpe))
-        return [replace(e, domain=domain) for domain, side in sides for e in list_inputs(side, mpp) if e.domain in ("", domain)]
+        return [
+            replace(e, domain=domain)
+            for domain, side in sides
+            for e in list_inputs(side, mpp)
+            if e.domain in ("", domain)
+        ]
     dataset = Path(dataset)
     if manifest := find_manifest(dataset):
         entries = list_inputs(manifest, mpp)
@@ -51,7 +56,9 @@ def in_domain(entries: Sequence[Entry], domain: str, purpose: str) -> list[Entry
 class TrainingDomains:
     """Training and validation entries. Test rows are never opened."""
 
-    def __init__(self, dataset_dir: str, mpp: float | None = None, validation_share: float = 0.2, seed: int = 0) -> None:
+    def __init__(
+        self, dataset_dir: str, mpp: float | None = None, validation_share: float = 0.2, seed: int = 0
+    ) -> None:
         entries = read_domains(dataset_dir, mpp)
         reserved = {entry.case_id for entry in entries if entry.split in ("val", "test")}
         training = [entry for entry in entries if entry.case_id not in reserved]

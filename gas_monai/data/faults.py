@@ -31,7 +31,12 @@ def _noise(side: int, across: float, rng: Rng, stretch: float = 1.0, angle: floa
     cos, sin = np.cos(angle) / across, np.sin(angle) / across
     to_cells = np.array([[cos / stretch, sin / stretch, 0], [-sin, cos, 0]])
     to_cells[:, 2] = cells / 2 - to_cells[:, :2].sum(1) * side / 2
-    field = cv2.warpAffine(rng.standard_normal((cells, cells), np.float32), to_cells, (side, side), flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+    field = cv2.warpAffine(
+        rng.standard_normal((cells, cells), np.float32),
+        to_cells,
+        (side, side),
+        flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
+    )
     return (field - field.mean()) / max(float(field.std()), 1e-6)
 
 
@@ -40,7 +45,9 @@ def _area(side: int, rng: Rng, whole: float, least: float = 0.25) -> np.ndarray:
     if rng.random() < whole:
         return np.ones((side, side), np.float32)
     field = _noise(side, side * rng.uniform(0.5, 1.2), rng)
-    return np.clip((field - float(np.quantile(field[::8, ::8], rng.uniform(0.25, 1 - least)))) * rng.uniform(3, 30) + 0.5, 0, 1)
+    return np.clip(
+        (field - float(np.quantile(field[::8, ::8], rng.uniform(0.25, 1 - least)))) * rng.uniform(3, 30) + 0.5, 0, 1
+    )
 
 
 def defocus(image: np.ndarray, rng: Rng) -> np.ndarray:
@@ -70,7 +77,10 @@ def folds(image: np.ndarray, rng: Rng) -> np.ndarray:
         band = np.clip((width - np.abs(across)) / rng.uniform(1, 8), 0, 1)
         if rng.random() < 0.25:
             band *= np.clip((rng.uniform(130, 300) - np.hypot(x - centre_x, y - centre_y)) / 15, 0, 1)
-        layers = [np.roll(density, rng.integers(-70, 70, 2) * rng.choice([0, 1, 1, 1]), (0, 1)) for _ in range(rng.integers(1, 3))]
+        layers = [
+            np.roll(density, rng.integers(-70, 70, 2) * rng.choice([0, 1, 1, 1]), (0, 1))
+            for _ in range(rng.integers(1, 3))
+        ]
         extra = cv2.GaussianBlur(sum(layers), (0, 0), rng.uniform(0.3, 3)) * rng.uniform(0.65, 1.2)
         extra += cv2.blur(density, (41, 41)) * rng.uniform(0, 0.5)
         density = density + extra * band[..., None].astype(np.float32)
@@ -82,7 +92,9 @@ def ice_crystals(image: np.ndarray, rng: Rng) -> np.ndarray:
     side, share = len(image), rng.uniform(0.07, 0.4)
     angle, kind = rng.uniform(0, np.pi), rng.integers(3)
     if kind == 0:
-        field = _noise(side, rng.uniform(7, 30), rng, rng.uniform(1, 6), angle) + rng.uniform(0, 0.25) * _noise(side, 5, rng)
+        field = _noise(side, rng.uniform(7, 30), rng, rng.uniform(1, 6), angle) + rng.uniform(0, 0.25) * _noise(
+            side, 5, rng
+        )
         holes = field > np.quantile(field[::4, ::4], 1 - share)
     else:
         canvas, width, stretch = np.zeros((side, side), np.uint8), rng.uniform(2.5, 14), rng.uniform(1, 7)
@@ -90,11 +102,17 @@ def ice_crystals(image: np.ndarray, rng: Rng) -> np.ndarray:
         for _ in range(min(int(share * side**2 / (np.pi * width**2 * stretch)) + 6, 900)):
             size, turn = width * rng.uniform(0.5, 1.5), angle + scatter * rng.standard_normal()
             around = np.linspace(0, 2 * np.pi, 20 if kind == 1 else rng.integers(4, 8), endpoint=False)
-            outline = size * (stretch * np.cos(around) + 1j * np.sin(around)) * (1 if kind == 1 else rng.uniform(0.8, 1.4, len(around)))
+            outline = (
+                size
+                * (stretch * np.cos(around) + 1j * np.sin(around))
+                * (1 if kind == 1 else rng.uniform(0.8, 1.4, len(around)))
+            )
             points = outline * np.exp(1j * turn) + complex(*rng.uniform(0, side, 2))
             cv2.fillPoly(canvas, [np.stack([points.real, points.imag], 1).round().astype(np.int32)], 1)
         holes = canvas > 0
-    gaps = cv2.GaussianBlur(holes * (_area(side, rng, whole=0.7) > 0.5).astype(np.float32), (0, 0), rng.uniform(0.4, 1.8))
+    gaps = cv2.GaussianBlur(
+        holes * (_area(side, rng, whole=0.7) > 0.5).astype(np.float32), (0, 0), rng.uniform(0.4, 1.8)
+    )
     if rng.random() < 0.5:
         image = _light(_density(image) * (1 + rng.uniform(0.2, 1) * cv2.GaussianBlur(gaps, (0, 0), 4))[..., None])
     return _blend(image, rng.uniform(232, 252), gaps * rng.uniform(0.88, 1))
@@ -107,11 +125,25 @@ def poor_staining(image: np.ndarray, rng: Rng) -> np.ndarray:
         faulty = _light(density) + (rng.uniform(215, 250) - _light(density)) * rng.uniform(0.45, 0.8)
     elif kind == 5:
         grey = density.mean(2, keepdims=True)
-        faulty = _light((grey + (density - grey) * rng.uniform(0, 0.35)) * rng.uniform(0.45, 1) * rng.uniform(0.9, 1.1, 3))
+        faulty = _light(
+            (grey + (density - grey) * rng.uniform(0, 0.35)) * rng.uniform(0.45, 1) * rng.uniform(0.9, 1.1, 3)
+        )
     else:
-        pale, dark, weak, fair = rng.uniform(0.15, 0.5), rng.uniform(1.9, 3), rng.uniform(0.05, 0.35), rng.uniform(0.6, 1.3)
-        haematoxylin, eosin = [(pale, pale * rng.uniform(0.7, 1.2)), (dark, dark * rng.uniform(0.7, 1.2)), (weak, fair), (fair, weak)][kind]
-        gains = np.diag([haematoxylin, eosin, min(haematoxylin, eosin) if rng.random() < 0.5 else (haematoxylin + eosin) / 2])
+        pale, dark, weak, fair = (
+            rng.uniform(0.15, 0.5),
+            rng.uniform(1.9, 3),
+            rng.uniform(0.05, 0.35),
+            rng.uniform(0.6, 1.3),
+        )
+        haematoxylin, eosin = [
+            (pale, pale * rng.uniform(0.7, 1.2)),
+            (dark, dark * rng.uniform(0.7, 1.2)),
+            (weak, fair),
+            (fair, weak),
+        ][kind]
+        gains = np.diag(
+            [haematoxylin, eosin, min(haematoxylin, eosin) if rng.random() < 0.5 else (haematoxylin + eosin) / 2]
+        )
         faulty = _light(cv2.transform(density, (np.linalg.inv(_STAINS) @ gains @ _STAINS).T))
     return _blend(image, faulty, _area(len(image), rng, whole=0.85))
 
@@ -130,7 +162,9 @@ def simulate(tile: np.ndarray, is_faulty: np.ndarray, rng: Rng) -> np.ndarray:
     strength = np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.04, 3)).astype(np.float32)
     image = _light(_density(tile.astype(np.float32)) * strength) if rng.random() < 0.6 else tile.astype(np.float32)
     if rng.random() < 0.25:  # the edge of a section is no fault
-        image = _blend(image, rng.uniform(232, 250), _area(len(image), rng, 0, least=0.25 if is_faulty.any() else 0.02) < 0.5)
+        image = _blend(
+            image, rng.uniform(232, 250), _area(len(image), rng, 0, least=0.25 if is_faulty.any() else 0.02) < 0.5
+        )
     for fault, applies in zip(FAULTS.values(), is_faulty, strict=True):
         image = fault(image, rng).astype(np.float32) if applies else image
     if rng.random() < 0.3:  # nor are a softer lens, tinted glass, or compression
@@ -139,5 +173,7 @@ def simulate(tile: np.ndarray, is_faulty: np.ndarray, rng: Rng) -> np.ndarray:
         image = image * rng.uniform(0.95, 1.03, 3).astype(np.float32)
     pixels = np.clip(image + 0.5, 0, 255).astype(np.uint8)
     if rng.random() < 0.5:
-        pixels = cv2.imdecode(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])[1], cv2.IMREAD_COLOR)
+        pixels = cv2.imdecode(
+            cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])[1], cv2.IMREAD_COLOR
+        )
     return pixels

@@ -55,7 +55,8 @@ def companion_records(folder: Path, suffix: str, **alike: Any) -> dict[Path, dic
     return {
         path: record
         for path, record in records.items()
-        if _includes(record, alike) and all((folder / name).is_file() for name, state in record.get("outputs", {}).items() if state)
+        if _includes(record, alike)
+        and all((folder / name).is_file() for name, state in record.get("outputs", {}).items() if state)
     }
 
 

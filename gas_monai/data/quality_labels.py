@@ -18,7 +18,10 @@ def read_graded(dataset: Path | str, mpp: float | None = None) -> list[Entry]:
     dataset = Path(dataset)
     entries = read_manifest(manifest) if (manifest := find_manifest(dataset)) else _from_folders(dataset)
     # A plain `label` column of grades is the overall quality.
-    return [replace(e, mpp=e.mpp or mpp, cells={OVERALL: e.cells["label"], **e.cells} if "label" in e.cells else e.cells) for e in entries]
+    return [
+        replace(e, mpp=e.mpp or mpp, cells={OVERALL: e.cells["label"], **e.cells} if "label" in e.cells else e.cells)
+        for e in entries
+    ]
 
 
 def _from_folders(dataset: Path) -> list[Entry]:
@@ -47,7 +50,9 @@ def find_criteria(entries: Sequence[Entry]) -> list[str]:
         if values and sum(value in _GRADES for value in values) > len(values) / 2:
             criteria.append(column)
     if not criteria:
-        raise GasError("No column holds quality labels. Give each criterion a column of good/poor, or 1 (good) and 0 (poor).")
+        raise GasError(
+            "No column holds quality labels. Give each criterion a column of good/poor, or 1 (good) and 0 (poor)."
+        )
     return criteria
 
 
@@ -56,5 +61,7 @@ def grades(entry: Entry, criteria: Sequence[str]) -> list[int]:
     values = [entry.cells.get(column_key(criterion), "").casefold() for criterion in criteria]
     for criterion, value in zip(criteria, values, strict=True):
         if value and value not in _GRADES:
-            raise GasError(f"{entry.slide_id}: {criterion} is {value!r}. Write good or poor, 1 or 0, or leave it empty.")
+            raise GasError(
+                f"{entry.slide_id}: {criterion} is {value!r}. Write good or poor, 1 or 0, or leave it empty."
+            )
     return [_GRADES.get(value, -1) for value in values]

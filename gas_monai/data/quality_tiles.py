@@ -33,9 +33,13 @@ class QualityTiles:
                 self._places += [(entry, region) for region in self._regions(entry)]
         self.patients = np.array([entry.case_id for entry, _ in self._places])
         if data.simulated_faults:
-            self.labels = (np.random.default_rng([data.seed, stream]).random((len(self), len(FAULTS))) > _FAULT_CHANCE).astype(np.int64)
+            self.labels = (
+                np.random.default_rng([data.seed, stream]).random((len(self), len(FAULTS))) > _FAULT_CHANCE
+            ).astype(np.int64)
         else:
-            self.labels = np.array([grades(entry, data.criteria) for entry, _ in self._places], np.int64).reshape(-1, len(data.criteria))
+            self.labels = np.array([grades(entry, data.criteria) for entry, _ in self._places], np.int64).reshape(
+                -1, len(data.criteria)
+            )
 
     def _regions(self, entry: Entry) -> list[Region]:
         data = self._data
@@ -47,7 +51,9 @@ class QualityTiles:
                 pieces = list(slide.grid(data.tiler.mpp).bounds.split(data.tiler.tile_px))
                 return [piece for piece in pieces if piece.area >= pieces[0].area / 4]
             tiling = data.tiler(slide)
-            return spread([r for r in tiling.regions if tiling.tissue_share(r) > 0.5] or tiling.regions, data.tiles_per_slide)
+            return spread(
+                [r for r in tiling.regions if tiling.tissue_share(r) > 0.5] or tiling.regions, data.tiles_per_slide
+            )
 
     def __len__(self) -> int:
         return len(self._places)
@@ -86,7 +92,11 @@ class QualityData:
 
     @cached_property
     def _training_and_validation(self) -> list[QualityTiles]:
-        entries = self._entries if self.simulated_faults else [replace(e, label=str(grades(e, self.criteria))) for e in self._entries]
+        entries = (
+            self._entries
+            if self.simulated_faults
+            else [replace(e, label=str(grades(e, self.criteria))) for e in self._entries]
+        )
         parts = split_for_training(entries, self._validation_share, self.seed)
         sets = [QualityTiles(self, part, stream) for stream, part in enumerate(parts)]
         for name, tiles in zip(("training", "validation"), sets, strict=True):
@@ -110,7 +120,9 @@ class QualityData:
         has_splits = any(entry.split for entry in self._entries)
         tiles = QualityTiles(self, [entry for entry in self._entries if entry.split == "test" or not has_splits], 2)
         if not len(tiles):
-            raise GasError(f"There are no test images with labels for {', '.join(self.criteria)}. Check the `split` column.")
+            raise GasError(
+                f"There are no test images with labels for {', '.join(self.criteria)}. Check the `split` column."
+            )
         return tiles
 
     @property

@@ -29,7 +29,9 @@ def tiling_picture(tiling: Tiling, verdicts: Mapping[Region, Verdict]) -> np.nda
     picture.outline_tissue(BLUE)
     counts = Counter(verdicts.values())
     keys = {"tissue outline": BLUE} | {f"{verdict} ({counts[verdict]})": c for verdict, c in VERDICT_COLOURS.items()}
-    return picture.with_legend("Tiles kept and dropped. Whatever lies outside the outline was not taken for tissue.", keys)
+    return picture.with_legend(
+        "Tiles kept and dropped. Whatever lies outside the outline was not taken for tissue.", keys
+    )
 
 
 class TileJob:
@@ -48,7 +50,9 @@ class TileJob:
             with open_entry(entry) as slide:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}
-            write_bag(coords, bag_of(tiling.grid, [region for region, verdict in verdicts.items() if verdict is Verdict.KEPT]))
+            write_bag(
+                coords, bag_of(tiling.grid, [region for region, verdict in verdicts.items() if verdict is Verdict.KEPT])
+            )
             save_png(picture, tiling_picture(tiling, verdicts))
             counts = Counter(verdicts.values())
             return {"tissue_mm2": round(tiling.tissue.area_mm2, 4), "tiles": {name: counts[name] for name in Verdict}}

@@ -22,6 +22,7 @@ from gas_monai.tables.manifest import Entry, stem
 from gas_monai.tables.table import read_table, write_table
 
 QUICK_TILES = 256
+POOR_QUALITY = "Poor quality"
 _EXPLAINED_TILES = 6
 _RECORD = ".quality.json"
 
@@ -52,36 +53,45 @@ class SlideScores:
     def heat_map(self, column: str = OVERALL) -> np.ndarray:
         values = dict(zip(self.regions, self.scores[:, self.scorer.columns.index(column)], strict=True))
         sample = f", a sample of {len(self.regions)} tiles" if len(self.regions) < len(self.tiling.regions) else ""
-        return heat_map(self.tiling.tissue, self.tiling.grid, values, f"{column}: 0 is poor, 1 is good{sample} (research use only)")
+        return heat_map(
+            self.tiling.tissue, self.tiling.grid, values, f"{column}: 0 is poor, 1 is good{sample} (research use only)"
+        )
 
     def annotations(self) -> list[Annotation]:
         rows = [dict(zip(self.scorer.columns, row, strict=True)) for row in self.scores.tolist()]
         return [
-            Annotation(region, *(("Poor quality", RED) if row[OVERALL] < POOR_BELOW else ("Good quality", GREEN)), row)
+            Annotation(region, *((POOR_QUALITY, RED) if row[OVERALL] < POOR_BELOW else ("Good quality", GREEN)), row)
             for region, row in zip(self.regions, rows, strict=True)
         ]
 
     def write_table(self, path: Path) -> None:
         boxes = map(self.tiling.grid.level0, self.regions)
-        rows = ([self.tiling.slide.path.name, box.x, box.y, *row] for box, row in zip(boxes, self.scores.astype(float).round(6).tolist(), strict=True))
+        rows = (
+            [self.tiling.slide.path.name, box.x, box.y, *row]
+            for box, row in zip(boxes, self.scores.astype(float).round(6).tolist(), strict=True)
+        )
         write_table(path, ["source", "x", "y", *self.scorer.columns], rows)
 
     def explanation(self) -> np.ndarray:
         """The worst tiles, of those with enough tissue to judge, above their Grad-CAM overlays."""
         overall = self.scores[:, self.scorer.columns.index(OVERALL)]
-        order = sorted(range(len(overall)), key=lambda i: (self.tiling.tissue_share(self.regions[i]) < 0.25, overall[i]))
+        order = sorted(
+            range(len(overall)), key=lambda i: (self.tiling.tissue_share(self.regions[i]) < 0.25, overall[i])
+        )
         panels = []
         for index in order[:_EXPLAINED_TILES]:
             pixels, box = self.tiling.read(self.regions[index]).pixels, self.tiling.grid.level0(self.regions[index])
             heat, criterion = self.scorer.grad_cam(pixels)
             score = self.scores[index, self.scorer.columns.index(criterion)]
-            pair = ((pixels, f"x {box.x}, y {box.y}"), (overlay(pixels, heat), f"{criterion} {score:.2f}: bright is poor"))
+            pair = (
+                (pixels, f"x {box.x}, y {box.y}"),
+                (overlay(pixels, heat), f"{criterion} {score:.2f}: bright is poor"),
+            )
             panels.append(np.vstack([captioned(picture, text, self.tiling.grid.tile_px) for picture, text in pair]))
         return np.hstack(panels)
 
 
-def score_slide(scorer: QualityScorer, tiling: Tiling, quick: bool = False) -> SlideScores:
-    regions = spread_over_slide(tiling.regions, QUICK_TILES) if quick else tiling.regions
+def score_slide(scorer: QualityScorer, tiling: Tiling, regions: Sequence[Region]) -> SlideScores:
     parts = []
     with progress_bar(tiling.slide.path.name, len(regions)) as advance:
         for rows in scorer.score_regions(tiling, regions):
@@ -104,7 +114,9 @@ class AssessJob:
 
         def work() -> dict[str, Any]:
             with open_entry(entry) as slide:
-                scores = score_slide(self.scorer, self.scorer.tiler(slide), self.quick)
+                tiling = self.scorer.tiler(slide)
+                regions = spread_over_slide(tiling.regions, QUICK_TILES) if self.quick else tiling.regions
+                scores = score_slide(self.scorer, tiling, regions)
                 if self.explain:
                     save_png(pictures[-1], scores.explanation())
             scores.write_table(table)
@@ -114,7 +126,9 @@ class AssessJob:
             return scores.summary()
 
         made_from = recipe(entry, self.scorer.tiler, quick=self.quick, precision=self.scorer.runner.precision)
-        return once(record, made_from | {"weights_sha256": self.scorer.weights_sha256}, [table, geojson, *pictures], work)
+        return once(
+            record, made_from | {"weights_sha256": self.scorer.weights_sha256}, [table, geojson, *pictures], work
+        )
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         means = ", ".join(f"{column} {value:.2f}" for column, value in record["mean"].items())
@@ -126,12 +140,18 @@ class AssessJob:
         columns = self.scorer.columns
         with exclusive(self.folder / "scores.csv"):
             records = companion_records(self.folder, _RECORD, weights_sha256=self.scorer.weights_sha256)
-            tables = (read_table(path.with_name(path.name.removesuffix(_RECORD) + ".scores.csv"), ["source"]) for path in records)
+            tables = (
+                read_table(path.with_name(path.name.removesuffix(_RECORD) + ".scores.csv"), ["source"])
+                for path in records
+            )
             rows = (list(row.cells.values()) for table in tables for row in table.rows)
             write_table(self.folder / "scores.csv", ["source", "x", "y", *columns], rows)
             counts = ["source", "tissue_tiles", "tiles_scored", "sampled"]
             write_table(
                 self.folder / "summary.csv",
                 [*counts, *columns, "poor_share"],
-                ([*(r[key] for key in counts), *r["mean"].values(), r["poor_share"][OVERALL]] for r in records.values()),
+                (
+                    [*(r[key] for key in counts), *r["mean"].values(), r["poor_share"][OVERALL]]
+                    for r in records.values()
+                ),
             )

@@ -39,11 +39,16 @@ def predict_rows(classifier: Classifier, cohort: BagCohort, entries: Sequence[En
     for domain in cohort.test_domains:
         if chosen := [entry for entry in entries if entry.domain == domain]:
             members = [predict_entries(network, cohort, chosen).probabilities for network in classifier.networks]
-            rows[domain] = [Prediction(e.slide_id, e.case_id, e.fold, e.label, p) for e, p in zip(chosen, np.mean(members, 0), strict=True)]
+            rows[domain] = [
+                Prediction(e.slide_id, e.case_id, e.fold, e.label, p)
+                for e, p in zip(chosen, np.mean(members, 0), strict=True)
+            ]
     return rows
 
 
-def write_test_report(folder: Path, title: str, classes: Sequence[str], rows: Mapping[str, Sequence[Prediction]]) -> dict[str, Any]:
+def write_test_report(
+    folder: Path, title: str, classes: Sequence[str], rows: Mapping[str, Sequence[Prediction]]
+) -> dict[str, Any]:
     """`predictions.csv` holds the first domain; where there are several, each also has a table of its own."""
     from gas_monai.report.classifier import write_classifier_report
 
@@ -56,13 +61,19 @@ def write_test_report(folder: Path, title: str, classes: Sequence[str], rows: Ma
             write_predictions(folder / f"predictions-{domain}.csv", classes, predictions)
         arrays = sets[domain or "all"] = as_arrays(classes, predictions)
         in_fold = np.array([prediction.fold for prediction in predictions])
-        auroc = {fold: point_metrics(arrays.subset(in_fold == fold))["auroc"] for fold in dict.fromkeys(in_fold.tolist()) if fold}
+        auroc = {
+            fold: point_metrics(arrays.subset(in_fold == fold))["auroc"]
+            for fold in dict.fromkeys(in_fold.tolist())
+            if fold
+        }
         if defined := {fold: value for fold, value in auroc.items() if not np.isnan(value)}:
             folds[domain or "all"] = {"auroc": defined, "mean_auroc": float(np.mean(list(defined.values())))}
     results = write_classifier_report(folder, "summary", title, sets, classes, folds=folds)
     for name, row in results["sets"].items():
         by_fold = f", mean over folds {folds[name]['mean_auroc']:.3f}" if name in folds else ""
-        log.info("%s: AUROC %s%s; accuracy %s", name, format_figure(row["auroc"]), by_fold, format_figure(row["accuracy"]))
+        log.info(
+            "%s: AUROC %s%s; accuracy %s", name, format_figure(row["auroc"]), by_fold, format_figure(row["accuracy"])
+        )
     log.info("%s: the report, beside predictions.csv.", folder / "summary.html")
     return results
 
@@ -76,12 +87,16 @@ class BagEvaluation:
     def run(self) -> dict[str, Any]:
         entries = self.cohort.entries
         self.classifier.require_origin(self.cohort.origin, entries[0].features)
-        tested = [entry for entry in entries if entry.split == "test"] if any(entry.split for entry in entries) else entries
+        tested = (
+            [entry for entry in entries if entry.split == "test"] if any(entry.split for entry in entries) else entries
+        )
         rows = predict_rows(self.classifier, self.cohort, tested)
         return write_test_report(self.folder, "Classifier evaluation", self.classifier.classes, rows)
 
 
-def cross_validate(cohort: BagCohort, config: Mapping[str, Any], output: Path, train_fold: Callable[..., Path]) -> dict[str, Any]:
+def cross_validate(
+    cohort: BagCohort, config: Mapping[str, Any], output: Path, train_fold: Callable[..., Path]
+) -> dict[str, Any]:
     """Trains and tests each fold, as MLflow runs under one parent. A rerun carries on where it stopped.
 
     `train_fold` runs the bundle's training with the overrides that it is given.
@@ -92,8 +107,12 @@ def cross_validate(cohort: BagCohort, config: Mapping[str, Any], output: Path, t
     for fold in folds:
         BagSplit(cohort, fold, config["validation_share"], config["seed"])  # any refusal comes before any training
     folders = [f"fold-{fold if re.fullmatch(r'[0-9]{1,9}', fold) else f'n{index}'}" for index, fold in enumerate(folds)]
-    slides = [(e.slide_id, e.case_id, e.label, e.fold, fingerprint(e.features, False)) for e in cohort.folded if e.features]
-    settings = {key: value for key, value in config.items() if key not in ("dataset_dir", "features_dir", "bundle_root")}
+    slides = [
+        (e.slide_id, e.case_id, e.label, e.fold, fingerprint(e.features, False)) for e in cohort.folded if e.features
+    ]
+    settings = {
+        key: value for key, value in config.items() if key not in ("dataset_dir", "features_dir", "bundle_root")
+    }
     inputs = hashlib.sha256(repr((slides, settings)).encode()).hexdigest()
 
     with exclusive(output / CROSSVAL_RECORD):
@@ -107,7 +126,13 @@ def cross_validate(cohort: BagCohort, config: Mapping[str, Any], output: Path, t
             rows: dict[str, list[Prediction]] = {domain: [] for domain in cohort.test_domains}
             for fold, folder in zip(folds, folders, strict=True):
                 resume = (output / folder / "run.json").exists()
-                trained = train_fold(test_fold=fold, output_dir=output / folder, resume=resume, tracking_dir=output, parent_run_id=parent.id)
+                trained = train_fold(
+                    test_fold=fold,
+                    output_dir=output / folder,
+                    resume=resume,
+                    tracking_dir=output,
+                    parent_run_id=parent.id,
+                )
                 tested = [entry for entry in cohort.folded if entry.fold == fold]
                 for domain, predictions in predict_rows(Classifier(trained, config["device"]), cohort, tested).items():
                     rows[domain] += predictions

@@ -38,7 +38,9 @@ class _Observer:
         self._ranking = threading.Lock()
         self.sees_converted = bool(classifier and classifier.extractor.converter)
 
-    def __call__(self, block: Region, frozen: np.ndarray, generated: np.ndarray, tiles: list[tuple[Tile, TileReport]]) -> None:
+    def __call__(
+        self, block: Region, frozen: np.ndarray, generated: np.ndarray, tiles: list[tuple[Tile, TileReport]]
+    ) -> None:
         x, y = block.x // self._factor, block.y // self._factor
         for overview, pixels in zip(self.overviews, (frozen, generated), strict=True):
             small = shrink(pixels, self._factor)
@@ -51,8 +53,12 @@ class _Observer:
         if self._classifier:
             self.features.update(self._classifier.extractor.encode((tile for tile, _ in tiles), self.sees_converted))
         with self._ranking:
-            candidates = [(report.change.score, tile.region, *pair) for (tile, report), pair in zip(tiles, pairs, strict=True)]
-            self.most_changed = sorted(self.most_changed + candidates, key=lambda item: (-item[0], item[1].y, item[1].x))[:_SHOWN_TILES]
+            candidates = [
+                (report.change.score, tile.region, *pair) for (tile, report), pair in zip(tiles, pairs, strict=True)
+            ]
+            self.most_changed = sorted(
+                self.most_changed + candidates, key=lambda item: (-item[0], item[1].y, item[1].x)
+            )[:_SHOWN_TILES]
 
 
 class CaseJob:
@@ -71,7 +77,14 @@ class CaseJob:
             self.weights["Classifier"] = classifier.classifier.weights_sha256
 
     def _paths(self, entry: Entry) -> dict[str, Path]:
-        ends = {"record": ".case.json", "image": ".tiff", "report": ".html", "frozen": ".scores-frozen.csv", "generated": ".scores-generated.csv", "poor": ".quality.geojson"}
+        ends = {
+            "record": ".case.json",
+            "image": ".tiff",
+            "report": ".html",
+            "frozen": ".scores-frozen.csv",
+            "generated": ".scores-generated.csv",
+            "poor": ".quality.geojson",
+        }
         if self.classifier:
             ends["attention"] = ".attention.geojson"
         return {name: self.folder / (stem(entry.file) + end) for name, end in ends.items()}
@@ -83,7 +96,9 @@ class CaseJob:
     def __call__(self, entry: Entry) -> dict[str, Any]:
         record, *outputs = self.outputs(entry)
         made_from = self.converting.made_from(entry) | {"weights": self.weights}
-        return once(record, made_from, outputs, lambda: self._work(entry)) | {"output": str(self._paths(entry)["image"])}
+        return once(record, made_from, outputs, lambda: self._work(entry)) | {
+            "output": str(self._paths(entry)["image"])
+        }
 
     def _work(self, entry: Entry) -> dict[str, Any]:
         paths = self._paths(entry)
@@ -92,24 +107,45 @@ class CaseJob:
             tiling, seen = conversion.tiling, _Observer(conversion, self.scorer, self.classifier)
             summary, reports = write_conversion(conversion, paths["image"], self.converting.lossless, seen)
             results: dict[str, Any] = {"conversion": summary, "quality": {}, "prediction": None}
-            pictures = {"frozen": seen.overviews[0], "generated": mark_synthetic(seen.overviews[1]), "change": change_picture(tiling, reports)}
+            pictures = {
+                "frozen": seen.overviews[0],
+                "generated": mark_synthetic(seen.overviews[1]),
+                "change": change_picture(tiling, reports),
+            }
             for index, side in enumerate(("frozen", "generated")):
-                scores = SlideScores(self.scorer, tiling, tiling.regions, np.stack([seen.scores[r][index] for r in tiling.regions]))
+                scores = SlideScores(
+                    self.scorer, tiling, tiling.regions, np.stack([seen.scores[r][index] for r in tiling.regions])
+                )
                 scores.write_table(paths[side])
                 results["quality"][side], pictures[f"quality_{side}"] = scores.summary(), scores.heat_map()
                 if side == "frozen":
                     write_geojson(paths["poor"], tiling.grid, scores.annotations())
             if self.classifier:
                 regions, bag = self.classifier.extractor.collect(tiling, seen.features, seen.sees_converted)
-                attended = AttendedSlide(self.classifier.classifier(bag, slide.path), regions, tiling.grid, tiling.tissue)
+                attended = AttendedSlide(
+                    self.classifier.classifier(bag, slide.path), regions, tiling.grid, tiling.tissue
+                )
                 write_geojson(paths["attention"], tiling.grid, attended.annotations())
                 results["prediction"] = describe_prediction(attended.prediction, self.classifier.classifier, bag)
                 pictures |= {"attention": attended.heat_map(), "top_tiles": attended.top_tiles(tiling)}
         most_changed = [
-            {"score": score, "frozen": frozen, "generated": mark_synthetic(generated), **vars(tiling.grid.level0(region))}
+            {
+                "score": score,
+                "frozen": frozen,
+                "generated": mark_synthetic(generated),
+                **vars(tiling.grid.level0(region)),
+            }
             for score, region, frozen, generated in seen.most_changed
         ]
-        write_page(paths["report"], "case.html", title=entry.file.name, pictures=pictures, most_changed=most_changed, weights=self.weights, **results)
+        write_page(
+            paths["report"],
+            "case.html",
+            title=entry.file.name,
+            pictures=pictures,
+            most_changed=most_changed,
+            weights=self.weights,
+            **results,
+        )
         return results
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:

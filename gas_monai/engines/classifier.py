@@ -73,7 +73,9 @@ def _member_sources(weights: str | Path) -> list[str | Path]:
             raise GasError(f"{weights}: this cross-validation did not finish. Run `gas crossval` again to complete it.")
         return [Path(weights) / folder for folder in record["models"]]
     if Path(weights).parts[-2:] == ("gas_support", "models") and not (Path(weights) / "model.pt").exists():
-        raise GasError("No diagnostic weights are shipped. Train a classifier with `gas crossval`, and name it with --weights.")
+        raise GasError(
+            "No diagnostic weights are shipped. Train a classifier with `gas crossval`, and name it with --weights."
+        )
     return [weights]
 
 

@@ -24,7 +24,8 @@ from gas_monai.tables.inputs import BAG_SUFFIXES
 from gas_monai.tables.manifest import Entry, stem
 from gas_monai.tables.predictions import Prediction, write_predictions
 
-HIGH_ATTENTION = 0.5  # of the slide's highest
+HIGH_ATTENTION = "High attention"
+_HIGH_SHARE = 0.5  # of the slide's highest
 _TOP_TILES = 8
 _RECORD = ".prediction.json"
 
@@ -38,12 +39,18 @@ class AttendedSlide:
 
     def heat_map(self) -> np.ndarray:
         title = f"Attention for {self.prediction.predicted}, relative to the highest (research use only)"
-        return heat_map(self.tissue, self.grid, dict(zip(self.regions, self.prediction.relative_attention, strict=True)), title)
+        return heat_map(
+            self.tissue, self.grid, dict(zip(self.regions, self.prediction.relative_attention, strict=True)), title
+        )
 
     def annotations(self) -> list[Annotation]:
         values = zip(self.regions, self.prediction.relative_attention.tolist(), strict=True)
         return [
-            Annotation(region, *(("High attention", ORANGE) if value >= HIGH_ATTENTION else ("Low attention", BLUE)), {"attention": value})
+            Annotation(
+                region,
+                *((HIGH_ATTENTION, ORANGE) if value >= _HIGH_SHARE else ("Low attention", BLUE)),
+                {"attention": value},
+            )
             for region, value in values
         ]
 
@@ -156,5 +163,7 @@ class ClassifyJob:
     def finish(self, done: object) -> None:
         with exclusive(self.folder / "predictions.csv"):
             records = companion_records(self.folder, _RECORD, weights_sha256=self.classifier.weights_sha256).values()
-            rows = (Prediction(**record["row"], probabilities=list(record["probabilities"].values())) for record in records)
+            rows = (
+                Prediction(**record["row"], probabilities=list(record["probabilities"].values())) for record in records
+            )
             write_predictions(self.folder / "predictions.csv", self.classifier.classes, rows)

@@ -53,7 +53,9 @@ class Conversion:
         self._gain = tiling.tissue.white_balance
         levels = torch.as_tensor(np.minimum(np.arange(256, dtype=np.float32)[:, None] * self._gain, 255)) / 127.5 - 1
         # One table lookup balances, scales and casts. OpenCV has no bfloat16, so it moves the bits as integers.
-        self._input_table = levels.to(self._dtype).view(torch.int16 if self._dtype.itemsize == 2 else torch.int32).numpy()[:, None]
+        self._input_table = (
+            levels.to(self._dtype).view(torch.int16 if self._dtype.itemsize == 2 else torch.int32).numpy()[:, None]
+        )
         with torch.no_grad():
             crops = to_tensor(np.minimum(self._sample() * self._gain, 255))
             self.calibrated = converter.network.to(self._device).calibrated(crops.to(self._device))
@@ -105,7 +107,9 @@ class Conversion:
             share = weights[active.within(region)].astype(np.float32) / 255
             change = cv2.multiply(change, cv2.merge([share] * 3))
         generated = frozen.copy()
-        generated[active.within(region)] = cv2.addWeighted(frozen[active.within(region)], 1, change, 127.5, 0, dtype=cv2.CV_8U)
+        generated[active.within(region)] = cv2.addWeighted(
+            frozen[active.within(region)], 1, change, 127.5, 0, dtype=cv2.CV_8U
+        )
         return frozen, generated
 
     @torch.inference_mode()

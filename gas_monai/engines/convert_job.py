@@ -39,7 +39,9 @@ Observer = Callable[[Region, np.ndarray, np.ndarray, list[tuple[Tile, TileReport
 
 def companions(output: Path) -> tuple[Path, Path, Path]:
     """The record, the change map's picture and its GeoJSON."""
-    record, picture, geojson = (output.with_name(output.name + end) for end in (".json", ".change.png", ".change.geojson"))
+    record, picture, geojson = (
+        output.with_name(output.name + end) for end in (".json", ".change.png", ".change.geojson")
+    )
     return record, picture, geojson
 
 
@@ -144,12 +146,12 @@ class ConvertJob:
         settings = {"precision": self.converter.precision, "lossless": self.lossless}
         return recipe(entry, self.converter.tiler, **settings) | {"weights_sha256": self.converter.weights_sha256}
 
-    def __call__(self, entry: Entry, observer: Observer | None = None) -> dict[str, Any]:
+    def __call__(self, entry: Entry) -> dict[str, Any]:
         image, record, *maps = self.outputs(entry)
 
         def work() -> dict[str, Any]:
             with open_entry(entry) as slide:
-                return write_conversion(self.converter.open(slide), image, self.lossless, observer)[0]
+                return write_conversion(self.converter.open(slide), image, self.lossless)[0]
 
         return once(record, self.made_from(entry), [image, *maps], work) | {"output": str(image)}
 

@@ -57,7 +57,9 @@ class GeneratorEvaluation:
         self.folder, self.baseline = Path(output), baseline
         self.split = split or ("test" if any(entry.split == "test" for entry in entries) else "all")
         chosen = [entry for entry in entries if self.split in ("all", entry.split)]
-        self.frozen, self.ffpe = (in_domain(chosen, domain, f"in the split {self.split!r}") for domain in ("frozen", "ffpe"))
+        self.frozen, self.ffpe = (
+            in_domain(chosen, domain, f"in the split {self.split!r}") for domain in ("frozen", "ffpe")
+        )
         # The baseline, like the generator, learns its target from the training images where there are any.
         self.targets = [entry for entry in entries if (entry.domain, entry.split) == ("ffpe", "train")] or self.ffpe
         if any(entry.cohort == "all" for entry in chosen):
@@ -77,7 +79,11 @@ class GeneratorEvaluation:
         }
         methods = {name: self._measure(fields, images) for name, images in renderings.items()}
         real = self.encoder([field.pixels for field in references], references)
-        quality = {name: self.scorer.score_images(renderings[name]) for name in ("frozen", "generated")} if self.scorer else {}
+        quality = (
+            {name: self.scorer.score_images(renderings[name]) for name in ("frozen", "generated")}
+            if self.scorer
+            else {}
+        )
         cohorts = ["all", *sorted({field.entry.cohort for field in fields} - {""})]
         results = {
             "split": self.split,
@@ -94,16 +100,29 @@ class GeneratorEvaluation:
         }
         shown = [(field.entry.file.name, field.pixels[:320, :320]) for field in spread(references, 8)]
         page = self.folder / "evaluation.html"
-        write_page(page, "evaluation.html", title="Generator evaluation", gallery=_gallery(fields, methods), references=shown, **results)
+        write_page(
+            page,
+            "evaluation.html",
+            title="Generator evaluation",
+            gallery=_gallery(fields, methods),
+            references=shown,
+            **results,
+        )
         write_results(self.folder / "evaluation.json", results)
         for name, row in results["cohorts"]["all"]["methods"].items():  # type: ignore[call-overload,index]
-            figures = format_figure(row["kid"], 4), format_figure(row["fid"], 0), format_figure(row.get("nucleus_auroc_mean"), 4)
+            figures = (
+                format_figure(row["kid"], 4),
+                format_figure(row["fid"], 0),
+                format_figure(row.get("nucleus_auroc_mean"), 4),
+            )
             log.info("%-9s KID %s, FID %s, nucleus AUROC %s", name, *figures)
         log.info("%s: the report.", page)
         return results
 
     def _measure(self, fields: Sequence[Field], images: Sequence[np.ndarray]) -> _Method:
-        measures = [measure_faithfulness(field.pixels, image, field.nuclei) for field, image in zip(fields, images, strict=True)]
+        measures = [
+            measure_faithfulness(field.pixels, image, field.nuclei) for field, image in zip(fields, images, strict=True)
+        ]
         return _Method(images, self.encoder(images, fields), measures)
 
     def _summarise(
@@ -145,7 +164,10 @@ def _gallery(fields: Sequence[Field], methods: Mapping[str, _Method]) -> list[di
     measures = methods["generated"].measures
 
     def harm(index: int) -> float:
-        return max(measures[index]["structure_change"] / FLAG_THRESHOLD, measures[index].get("nucleus_auroc_drop", 0) / MAX_AUROC_DROP)
+        return max(
+            measures[index]["structure_change"] / FLAG_THRESHOLD,
+            measures[index].get("nucleus_auroc_drop", 0) / MAX_AUROC_DROP,
+        )
 
     cases = []
     for index in sorted(range(len(fields)), key=harm, reverse=True)[:_GALLERY_CASES]:

@@ -61,8 +61,12 @@ class FeatureExtractor:
 
     def collect(self, tiling: Tiling, features: dict[Region, np.ndarray], converted: bool) -> tuple[list[Region], Bag]:
         if not (regions := [region for region in tiling.regions if region in features]):
-            raise GasError(f"{tiling.slide.path}: every tile is background or blurred, so there is nothing to classify.")
-        return regions, bag_of(tiling.grid, regions, np.stack([features[region] for region in regions]), self.origin(converted))
+            raise GasError(
+                f"{tiling.slide.path}: every tile is background or blurred, so there is nothing to classify."
+            )
+        return regions, bag_of(
+            tiling.grid, regions, np.stack([features[region] for region in regions]), self.origin(converted)
+        )
 
     def __call__(self, tiling: Tiling, converted: bool) -> tuple[list[Region], Bag]:
         conversion = Conversion(self.converter, tiling) if converted and self.converter else None
@@ -102,18 +106,30 @@ class FeaturesJob:
             write_bag(path, bag)
             return {"tiles": len(regions), "feature_width": bag.features.shape[1]}
 
-        made_from = recipe(entry, self.extractor.tiler, precision=self.extractor.runner.precision) | self.extractor.origin(converted)
+        made_from = recipe(
+            entry, self.extractor.tiler, precision=self.extractor.runner.precision
+        ) | self.extractor.origin(converted)
         listed = replace(entry, domain="generated") if converted else entry
         row = {key: getattr(listed, key) for key in ("slide_id", "case_id", "domain", "label", "split", "fold")}
-        return once(record, made_from, [path], work, row=row | {"features": Path(os.path.relpath(path, self.folder)).as_posix()})
+        return once(
+            record, made_from, [path], work, row=row | {"features": Path(os.path.relpath(path, self.folder)).as_posix()}
+        )
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
-        state = "skipped, already current" if record["skipped"] else f"{record['tiles']} tiles × {record['feature_width']} features"
+        state = (
+            "skipped, already current"
+            if record["skipped"]
+            else f"{record['tiles']} tiles × {record['feature_width']} features"
+        )
         return f"{self.outputs(entry)[1]}: {state}."
 
     def finish(self, done: Sequence[object]) -> None:
         with exclusive(self.folder / "bags.csv"):
             encoder = self.extractor.origin(False)["encoder"]
             folders = (self.folder, self.folder / "generated")
-            rows = [record["row"] for folder in folders for record in companion_records(folder, _RECORD, encoder=encoder).values()]
+            rows = [
+                record["row"]
+                for folder in folders
+                for record in companion_records(folder, _RECORD, encoder=encoder).values()
+            ]
             write_table(self.folder / "bags.csv", list(rows[0]), (list(row.values()) for row in rows))

@@ -48,7 +48,9 @@ class FieldSampler:
                 count = min(self.tiles_per_slide, self.max_fields // len(entries))
                 for tile in sample_tiles(tiling, count, np.random.default_rng(0)):
                     mask = None if nuclei is None else nuclei[tile.region.within(tiling.grid.bounds)]
-                    yield Field(entry, tile.region, tile.pixels, mask, conversion.read(tile.region) if conversion else None)
+                    yield Field(
+                        entry, tile.region, tile.pixels, mask, conversion.read(tile.region) if conversion else None
+                    )
 
 
 def _nuclei(entry: Entry, tiling: Tiling) -> np.ndarray | None:

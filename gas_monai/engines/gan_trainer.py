@@ -79,7 +79,10 @@ class ContrastiveGanTrainer(Trainer):
         self.adversarial_loss = PatchAdversarialLoss(criterion="least_squares", no_activation_leastsq=True)
         self.optimizers = [
             torch.optim.Adam(parameters, betas=(0.5, 0.999), fused=True)
-            for parameters in ([*network.parameters(), *contrastive_loss.parameters()], discriminator.heads.parameters())
+            for parameters in (
+                [*network.parameters(), *contrastive_loss.parameters()],
+                discriminator.heads.parameters(),
+            )
         ]
         for optimizer, rate in zip(self.optimizers, (learning_rate, discriminator_learning_rate), strict=True):
             LinearDecay(optimizer, rate, share=0.5).attach(self)
@@ -114,11 +117,15 @@ class ContrastiveGanTrainer(Trainer):
         terms = {"adversarial": self._adversarial(verdicts, real=True), "nce": contrastive}
         if self.loss_weights.get("identity_nce"):
             terms["identity_nce"] = self._translate(ffpe)[1]
-        terms |= {name: term(frozen, generated) for name, term in _FAITHFULNESS_TERMS.items() if self.loss_weights.get(name)}
+        terms |= {
+            name: term(frozen, generated) for name, term in _FAITHFULNESS_TERMS.items() if self.loss_weights.get(name)
+        }
         total = torch.stack([self.loss_weights[name] * value for name, value in terms.items()]).sum()
         _step(self.optimizers[0], total)
         self._update_average()
-        return {"loss": total, "loss_discriminator": discriminator_loss} | {f"loss_{name}": v for name, v in terms.items()}
+        return {"loss": total, "loss_discriminator": discriminator_loss} | {
+            f"loss_{name}": v for name, v in terms.items()
+        }
 
     def _translate(self, image: Tensor, remember_statistics: bool = False) -> tuple[Tensor, Tensor]:
         """The generated image, never mirrored, and its PatchNCE loss.
@@ -159,7 +166,9 @@ class ContrastiveGanTrainer(Trainer):
     def _update_average(self) -> None:
         keep = min(self.averaging, self.state.iteration / (self.state.iteration + 9))
         torch._foreach_lerp_(
-            [*self.averaged.parameters(), *self.averaged.buffers()], [*self.network.parameters(), *self.network.buffers()], 1 - keep
+            [*self.averaged.parameters(), *self.averaged.buffers()],
+            [*self.network.parameters(), *self.network.buffers()],
+            1 - keep,
         )
 
 

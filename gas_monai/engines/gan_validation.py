@@ -70,9 +70,19 @@ class GanValidation:
         pairs = [(field.pixels, field.generated, field.nuclei) for field in fields if field.generated is not None]
         metrics = summarise_faithfulness([measure_faithfulness(*pair) for pair in pairs])
         distance = kid(self._features(fields, generated=True), self._reference).value or 0.0
-        metrics |= {"kid": distance, "kid_ratio": distance / self._frozen_kid, "unfaithfulness": unfaithfulness(metrics)}
+        metrics |= {
+            "kid": distance,
+            "kid_ratio": distance / self._frozen_kid,
+            "unfaithfulness": unfaithfulness(metrics),
+        }
         self._run.log_metrics({f"val_{name}": value for name, value in metrics.items()})
-        shown = ("kid_ratio", "unfaithfulness", "nucleus_auroc_drop_mean", "nucleus_auroc_drop_max", "structure_change_max")
+        shown = (
+            "kid_ratio",
+            "unfaithfulness",
+            "nucleus_auroc_drop_mean",
+            "nucleus_auroc_drop_max",
+            "structure_change_max",
+        )
         trainer.state.metrics = {name: metrics[name] for name in shown if name in metrics}
 
         rows = [
@@ -87,4 +97,6 @@ class GanValidation:
             finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
             self._run.keep(trainer.averaged, **self._facts, faithful=standing[0] <= 1, validation=finite)
         if is_last and self._best[0] > 1:
-            log.warning("No epoch met the faithfulness limits; the one that came nearest is kept. Raise loss_weights#nuclei.")
+            log.warning(
+                "No epoch met the faithfulness limits; the one that came nearest is kept. Raise loss_weights#nuclei."
+            )

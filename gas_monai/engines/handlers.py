@@ -85,10 +85,14 @@ class KeepBest:
             suffix = "_" + "".join(c if c.isalnum() else "_" for c in name) if len(sets) > 1 else ""
             metrics |= {f"val_{key}{suffix}": value for key, value in point_metrics(predictions).items()}
         self._run.log_metrics(metrics)
-        trainer.state.metrics = {key: value for key, value in metrics.items() if key.startswith(("val_loss", "val_auroc"))}
+        trainer.state.metrics = {
+            key: value for key, value in metrics.items() if key.startswith(("val_loss", "val_auroc"))
+        }
         if loss < self._state["loss"]:
             self._state, self._undrawn = {"loss": loss, "epoch": trainer.state.epoch}, sets
-            self._run.keep(self._network, **self._facts, validation={k: v for k, v in metrics.items() if math.isfinite(v)})
+            self._run.keep(
+                self._network, **self._facts, validation={k: v for k, v in metrics.items() if math.isfinite(v)}
+            )
         elif trainer.state.epoch - self._state["epoch"] >= self._patience:
             trainer.terminate()
 

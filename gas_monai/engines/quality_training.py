@@ -62,7 +62,9 @@ class TokenCache:
 def by_criterion(criteria: Sequence[str], tiles: QualityTiles, good: np.ndarray) -> dict[str, Predictions]:
     """Predictions for the tiles that have each criterion's label."""
     return {
-        criterion: Predictions(1 - labels, np.stack([scores, 1 - scores], 1).astype(float), tiles.patients).subset(labels >= 0)
+        criterion: Predictions(1 - labels, np.stack([scores, 1 - scores], 1).astype(float), tiles.patients).subset(
+            labels >= 0
+        )
         for criterion, labels, scores in zip(criteria, tiles.labels.T, good.T, strict=False)
         if (labels >= 0).any()
     }
@@ -77,7 +79,16 @@ class QualityEvaluation:
 
         good = self.scorer.score_views(thread_map(self.tiles.__getitem__, range(len(self.tiles))))
         sets = by_criterion(self.scorer.criteria, self.tiles, good)
-        results = write_classifier_report(self.folder, "evaluation", "Quality model evaluation", sets, CLASSES, weights_sha256=self.scorer.weights_sha256)
+        results = write_classifier_report(
+            self.folder,
+            "evaluation",
+            "Quality model evaluation",
+            sets,
+            CLASSES,
+            weights_sha256=self.scorer.weights_sha256,
+        )
         for criterion, row in results["sets"].items():
-            log.info("%s: AUROC %s, accuracy %s", criterion, format_figure(row["auroc"]), format_figure(row["accuracy"]))
+            log.info(
+                "%s: AUROC %s, accuracy %s", criterion, format_figure(row["auroc"]), format_figure(row["accuracy"])
+            )
         return results

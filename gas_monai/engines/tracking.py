@@ -42,7 +42,9 @@ def _process_mark(pid: int) -> str | None:
 class TrackedRun:
     """One MLflow run. `folder` holds the local store, when that is used."""
 
-    def __init__(self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._client = _client(folder)
         experiment_id = self._experiment(folder, experiment)
@@ -67,7 +69,11 @@ class TrackedRun:
         """A killed process cannot close its run, so the next one on the same machine does."""
         for run in self._client.search_runs([experiment_id], "attributes.status = 'RUNNING'"):
             mark = run.data.tags.get(_PROCESS_TAG, "")
-            if run.data.tags.get(_HOST_TAG) == socket.gethostname() and mark and _process_mark(int(mark.split(":")[0])) != mark:
+            if (
+                run.data.tags.get(_HOST_TAG) == socket.gethostname()
+                and mark
+                and _process_mark(int(mark.split(":")[0])) != mark
+            ):
                 self._client.set_terminated(run.info.run_id, "FAILED")
 
     @contextmanager
@@ -85,7 +91,9 @@ class TrackedRun:
         self._client.log_dict(self.id, dict(config), "config.json")
         if not self.is_resumed:  # MLflow never changes a parameter
             plain = {key: str(value) for key, value in config.items() if not isinstance(value, dict | list)}
-            self._client.log_batch(self.id, params=[Param(k, v) for k, v in plain.items() if not v.startswith(("$", "%", "@"))])
+            self._client.log_batch(
+                self.id, params=[Param(k, v) for k, v in plain.items() if not v.startswith(("$", "%", "@"))]
+            )
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
         from mlflow.entities import Metric
@@ -109,4 +117,6 @@ def download_run_weights(uri: str, destination: Path) -> Path:
     try:
         return Path(_client(RUNS_FOLDER).download_artifacts(run_id, "model", str(destination)))
     except MlflowException as error:
-        raise GasError(f"{uri}: no weights found in {tracking_uri(RUNS_FOLDER).rpartition('@')[2]}. {remedy}") from error
+        raise GasError(
+            f"{uri}: no weights found in {tracking_uri(RUNS_FOLDER).rpartition('@')[2]}. {remedy}"
+        ) from error

@@ -109,7 +109,9 @@ class TrainingRun:
         @trainer.on(Events.EPOCH_STARTED)
         def reseed() -> None:
             # Randomness follows from the epoch, so a resumed run equals an unbroken one.
-            torch.manual_seed(int(np.random.SeedSequence([self._seed, trainer.state.epoch, distributed.rank()]).generate_state(1)[0]))
+            torch.manual_seed(
+                int(np.random.SeedSequence([self._seed, trainer.state.epoch, distributed.rank()]).generate_state(1)[0])
+            )
             trainer.data_loader.set_epoch(trainer.state.epoch)
             self._step = trainer.state.epoch
             losses.clear()
@@ -135,8 +137,14 @@ class TrainingRun:
             if is_last or time.monotonic() - last_saved > _CHECKPOINT_EVERY_S:
                 figures = ", ".join(f"{name} {value:.4g}" for name, value in (means | state.metrics).items())
                 log.info("Epoch %d/%d: %s", state.epoch, state.max_epochs, figures)
-                progress = {"format": CHECKPOINT_FORMAT, "epoch": state.epoch, "stopped_early": trainer.should_terminate}
-                save_tensors(self._checkpoint, progress | {"parts": {name: p.state_dict() for name, p in parts.items()}})
+                progress = {
+                    "format": CHECKPOINT_FORMAT,
+                    "epoch": state.epoch,
+                    "stopped_early": trainer.should_terminate,
+                }
+                save_tensors(
+                    self._checkpoint, progress | {"parts": {name: p.state_dict() for name, p in parts.items()}}
+                )
                 last_saved = time.monotonic()
 
     @property

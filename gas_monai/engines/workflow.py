@@ -53,7 +53,9 @@ def prepare(seed: int | None = None) -> None:
     shipped = {key for file in workflow.config_root_path.glob("*.json") for key in _entry_points(file)}
     for key in sorted(settings.keys() - used - shipped - {"save_execute_config", workflow.run_id}):
         guess = get_close_matches(key, used, n=1)
-        raise GasError(f"Nothing in this bundle uses the setting {key!r}." + (f" Did you mean {guess[0]!r}?" if guess else ""))
+        raise GasError(
+            f"Nothing in this bundle uses the setting {key!r}." + (f" Did you mean {guess[0]!r}?" if guess else "")
+        )
     if settings.get("bundle_root") == ".":
         workflow.parser["bundle_root"] = str(workflow.config_root_path.absolute().parent)
 

@@ -29,7 +29,9 @@ def ranking_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     stain = _standardised_haematoxylin(generated).flatten(1)
     partners = torch.randperm(stain.shape[1], device=stain.device)
     gap = evidence - evidence[:, partners]
-    weights = torch.sigmoid((gap.abs() - 0.8) / 0.15) * torch.sigmoid((evidence.maximum(evidence[:, partners]) - 0.4) / 0.15)
+    weights = torch.sigmoid((gap.abs() - 0.8) / 0.15) * torch.sigmoid(
+        (evidence.maximum(evidence[:, partners]) - 0.4) / 0.15
+    )
     disorder = torch.sigmoid(-gap.sign() * (stain - stain[:, partners]) / 0.2)
     return (weights * disorder).sum() / weights.sum().clamp_min(1)
 

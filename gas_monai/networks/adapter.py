@@ -54,7 +54,9 @@ class QualityNetwork(nn.Module):
         }
         self.criteria, self.input_px, self.pool_patches = list(criteria), input_px, pool_patches
         self.vit = load_backbone(backbone, input_px) if vit is None else vit.requires_grad_(False)
-        if not all(hasattr(self.vit, part) for part in ("patch_embed", "_pos_embed", "norm_pre", "patch_drop", "blocks")) or getattr(self.vit, "rope", None):
+        if not all(
+            hasattr(self.vit, part) for part in ("patch_embed", "_pos_embed", "norm_pre", "patch_drop", "blocks")
+        ) or getattr(self.vit, "rope", None):
             raise GasError(f"{backbone} is not one of timm's VisionTransformer models, which adapters need.")
         self.vit.blocks = self.vit.blocks[:depth]
         self.standardise = Standardise(self.vit)
@@ -63,7 +65,8 @@ class QualityNetwork(nn.Module):
         adapted = sorted({max(round(blocks * third / 3), 1) - 1 for third in (1, 2, 3)})
         self.last_frozen = adapted[0]
         self.adapters = nn.ModuleList(
-            Adapter(width, round(width * adapter_ratio), gamma) if index in adapted else nn.Identity() for index in range(blocks)
+            Adapter(width, round(width * adapter_ratio), gamma) if index in adapted else nn.Identity()
+            for index in range(blocks)
         )
         self.projector = nn.Sequential(
             nn.Linear(width * (1 + pool_patches), 256), nn.ReLU(), nn.Dropout(0.25), nn.Linear(256, 2 * len(criteria))

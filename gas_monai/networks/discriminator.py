@@ -14,7 +14,9 @@ class Discriminator(nn.Module):
         self, channels: int = 32, layers: int = 2, spectral: bool = True, backbone: str | None = None, depths: int = 3
     ) -> None:
         super().__init__()
-        pixels = PatchDiscriminator(2, channels, 3, num_layers_d=layers, norm=None if spectral else "INSTANCE", bias=True)
+        pixels = PatchDiscriminator(
+            2, channels, 3, num_layers_d=layers, norm=None if spectral else "INSTANCE", bias=True
+        )
         self.heads = nn.ModuleList([nn.Sequential(*pixels.children())])
         self.backbone = None
         if backbone:
@@ -36,5 +38,9 @@ class Discriminator(nn.Module):
 
 def _head(channels: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(channels, 96, 2, stride=2), nn.LeakyReLU(0.2), nn.Conv2d(96, 96, 1), nn.LeakyReLU(0.2), nn.Conv2d(96, 1, 1)
+        nn.Conv2d(channels, 96, 2, stride=2),
+        nn.LeakyReLU(0.2),
+        nn.Conv2d(96, 96, 1),
+        nn.LeakyReLU(0.2),
+        nn.Conv2d(96, 1, 1),
     )

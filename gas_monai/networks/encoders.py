@@ -12,7 +12,11 @@ from gas_monai.files import fingerprint
 
 QUILTNET = "hf-hub:wisdomik/QuiltNet-B-32"
 DINOV2_S = "vit_small_patch14_dinov2.lvd142m"
-UNI_ARCHITECTURE: dict[str, Any] = {"model_name": "vit_large_patch16_224", "init_values": 1e-5, "dynamic_img_size": True}
+UNI_ARCHITECTURE: dict[str, Any] = {
+    "model_name": "vit_large_patch16_224",
+    "init_values": 1e-5,
+    "dynamic_img_size": True,
+}
 _UNI_REPOSITORY = "MahmoodLab/UNI"
 
 
@@ -45,7 +49,9 @@ def load_backbone(name: str, input_px: int | None = None, **options: Any) -> Any
     except Exception as error:  # the hub client, the network and timm each have their own
         if file:
             raise GasError(f"{file}: does not hold weights for {model_name} ({_first_line(error)}).") from error
-        access = "It is gated: request access on huggingface.co, run `hf auth login`, then" if is_uni else "With a network,"
+        access = (
+            "It is gated: request access on huggingface.co, run `hf auth login`, then" if is_uni else "With a network,"
+        )
         raise GasError(
             f"The model {model_name} is not cached and could not be downloaded ({_first_line(error)}). {access} run "
             f"`hf download {repository}`; or name a local copy as {model_name}@FILE."
@@ -137,7 +143,19 @@ def to_tensor(pixels: np.ndarray | Tensor) -> Tensor:
 
 
 def to_pixels(image: Tensor) -> np.ndarray:
-    return image.detach().float().add(1).mul_(127.5).round_().clamp_(0, 255).byte().movedim(-3, -1).contiguous().cpu().numpy()
+    return (
+        image.detach()
+        .float()
+        .add(1)
+        .mul_(127.5)
+        .round_()
+        .clamp_(0, 255)
+        .byte()
+        .movedim(-3, -1)
+        .contiguous()
+        .cpu()
+        .numpy()
+    )
 
 
 def embed_text(encoder: str, text: str) -> Tensor:

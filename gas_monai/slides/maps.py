@@ -47,7 +47,8 @@ class OverviewPicture:
         self._mask = cv2.resize(tissue.mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST)
 
     def _corners(self, region: Region) -> list[int]:
-        return [round(edge * self._scale) for edge in (region.x, region.y, region.right, region.bottom)]
+        box = region.scaled(self._scale, self._scale)
+        return [box.x, box.y, box.right, box.bottom]
 
     def fill(self, region: Region, colour: Sequence[int] | np.ndarray, opacity: float = 0.6) -> None:
         left, top, right, bottom = self._corners(region)
@@ -132,10 +133,9 @@ def feature_collection(grid: TileGrid, annotations: Iterable[Annotation]) -> dic
 
 
 def _feature(box: Region, annotation: Annotation) -> dict[str, Any]:
-    ring = [[box.x, box.y], [box.right, box.y], [box.right, box.bottom], [box.x, box.bottom], [box.x, box.y]]
     return {
         "type": "Feature",
-        "geometry": {"type": "Polygon", "coordinates": [ring]},
+        "geometry": {"type": "Polygon", "coordinates": [[*box.corners, box.corners[0]]]},
         "properties": {
             "objectType": "tile",
             "classification": {"name": annotation.classification, "color": list(annotation.colour)},

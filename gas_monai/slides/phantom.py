@@ -62,7 +62,9 @@ def draw_phantom(width: int = 3072, height: int = 2048, seed: int = 0) -> Phanto
     light = np.exp(-(stains @ np.stack([_HAEMATOXYLIN, _EOSIN]))) * np.array(GLASS, np.float32)
 
     pen = np.zeros((height, width), np.uint8)
-    stroke = [(int(width * (0.93 + 0.02 * np.sin(t * 5))), int(height * (0.2 + 0.6 * t))) for t in np.linspace(0, 1, 30)]
+    stroke = [
+        (int(width * (0.93 + 0.02 * np.sin(t * 5))), int(height * (0.2 + 0.6 * t))) for t in np.linspace(0, 1, 30)
+    ]
     cv2.polylines(pen, [np.array(stroke)], False, 1, max(width // 45, 8))
     light[pen > 0] = (35, 125, 95)
 

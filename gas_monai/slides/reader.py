@@ -50,7 +50,9 @@ class Slide:
 
     def bounds(self, mpp: float = WORKING_MPP) -> Region:
         """The whole slide in pixels at `mpp`."""
-        return Region(0, 0, max(round(self.width * self.mpp[0] / mpp), 1), max(round(self.height * self.mpp[1] / mpp), 1))
+        return Region(
+            0, 0, max(round(self.width * self.mpp[0] / mpp), 1), max(round(self.height * self.mpp[1] / mpp), 1)
+        )
 
     def grid(self, mpp: float = WORKING_MPP, tile_px: int = TILE_PX) -> TileGrid:
         """The tiles that models work on. Refuses a scan too coarse to show nuclei."""

@@ -29,7 +29,9 @@ def shrink(pixels: np.ndarray, factor: int) -> np.ndarray:
         pixels = cv2.copyMakeBorder(pixels, 0, -height % factor, 0, -width % factor, cv2.BORDER_REPLICATE)
     while factor % 2 == 0:  # OpenCV halves several times faster than it divides by anything else
         pixels, factor = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), factor // 2
-    return pixels if factor == 1 else cv2.resize(pixels, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+    return (
+        pixels if factor == 1 else cv2.resize(pixels, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+    )
 
 
 def resized(pixels: np.ndarray, side: int) -> np.ndarray:

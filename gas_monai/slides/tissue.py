@@ -54,7 +54,9 @@ class Tissue:
         """Weights for blending: 255 on tissue, fading to 0 just outside it. One number if it holds everywhere."""
         step = mpp / self.mpp
         bounds = Region(0, 0, self.mask.shape[1], self.mask.shape[0])
-        covering = Region(int(region.x * step), int(region.y * step), int(region.width * step), int(region.height * step))
+        covering = Region(
+            int(region.x * step), int(region.y * step), int(region.width * step), int(region.height * step)
+        )
         nearby = self._feather[covering.grown(3).clipped(bounds).within(bounds)]
         if nearby.min() == nearby.max():
             return int(nearby.flat[0])
@@ -78,7 +80,9 @@ class TissueFinder:
         overview, mpp = slide.thumbnail(_OVERVIEW_MAX_PX, _OVERVIEW_MPP)
         brightest = overview.max(axis=2)
         if np.percentile(brightest, 75) < 50 and (brightest > 200).mean() < 0.1:
-            raise GasError(f"{slide.path}: has a dark background, as in fluorescence. Only brightfield H&E is supported.")
+            raise GasError(
+                f"{slide.path}: has a dark background, as in fluorescence. Only brightfield H&E is supported."
+            )
         texture = _texture(overview)
         glass = _glass_colour(overview, texture)
         mask = self._segment(overview, texture, glass, mpp)

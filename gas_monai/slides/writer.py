@@ -135,7 +135,10 @@ class PyramidWriter:
         if level:
             return {"metadata": None}
         scale = {"PhysicalSizeX": self._mpp, "PhysicalSizeY": self._mpp}
-        return {"subifds": len(self._levels) - 1, "metadata": {"Name": "SYNTHETIC", "Description": self._notice, **scale}}
+        return {
+            "subifds": len(self._levels) - 1,
+            "metadata": {"Name": "SYNTHETIC", "Description": self._notice, **scale},
+        }
 
     def _store(self, level: int, tile: Region, pixels: np.ndarray) -> None:
         pixels = padded_to(pixels, _TILE_PX, cv2.BORDER_REPLICATE)
@@ -170,5 +173,11 @@ class PyramidWriter:
         self._store(level, Region(parent.x // 2, parent.y // 2, half.shape[1], half.shape[0]), half)
 
 
-def open_writer(path: Path, bounds: Region, mpp: float, lossless: bool = False, notice: str = SYNTHETIC_NOTICE) -> PngWriter | PyramidWriter:
-    return PngWriter(path, bounds, mpp, notice) if path.suffix.lower() == ".png" else PyramidWriter(path, bounds, mpp, lossless, notice)
+def open_writer(
+    path: Path, bounds: Region, mpp: float, lossless: bool = False, notice: str = SYNTHETIC_NOTICE
+) -> PngWriter | PyramidWriter:
+    return (
+        PngWriter(path, bounds, mpp, notice)
+        if path.suffix.lower() == ".png"
+        else PyramidWriter(path, bounds, mpp, lossless, notice)
+    )

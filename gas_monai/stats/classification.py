@@ -38,7 +38,9 @@ class Predictions:
 def _weighted_auroc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     order = np.argsort(scores)
     ties = np.flatnonzero(np.diff(scores[order], prepend=-np.inf))
-    positive, negative = (np.add.reduceat((weights * side)[:, order], ties, axis=1) for side in (is_positive, ~is_positive))
+    positive, negative = (
+        np.add.reduceat((weights * side)[:, order], ties, axis=1) for side in (is_positive, ~is_positive)
+    )
     return (positive * (negative.cumsum(1) - negative / 2)).sum(1) / (positive.sum(1) * negative.sum(1))
 
 
@@ -51,7 +53,9 @@ def _metrics(predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndar
 
     with np.errstate(invalid="ignore", divide="ignore"):
         return {
-            "auroc": np.mean([_weighted_auroc(labels == c, predictions.probabilities[:, c], weights) for c in classes], 0),
+            "auroc": np.mean(
+                [_weighted_auroc(labels == c, predictions.probabilities[:, c], weights) for c in classes], 0
+            ),
             "accuracy": share(predicted == labels, labels >= 0),
             "sensitivity": np.mean([share(predicted == c, labels == c) for c in classes], 0),
             "specificity": np.mean([share(predicted != c, labels != c) for c in classes], 0),
@@ -59,7 +63,9 @@ def _metrics(predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndar
 
 
 def point_metrics(predictions: Predictions) -> dict[str, float]:
-    return {name: float(value[0]) for name, value in _metrics(predictions, np.ones((1, len(predictions.labels)))).items()}
+    return {
+        name: float(value[0]) for name, value in _metrics(predictions, np.ones((1, len(predictions.labels)))).items()
+    }
 
 
 def _resampled(predictions: Predictions, seed: int) -> dict[str, np.ndarray]:

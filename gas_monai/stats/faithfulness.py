@@ -31,7 +31,11 @@ def checkerboard(before: np.ndarray, after: np.ndarray) -> float:
 def measure_faithfulness(before: np.ndarray, after: np.ndarray, nuclei: np.ndarray | None) -> dict[str, float]:
     """Every measure that applies to this pair."""
     change = structure_change(before, after)
-    measures = {"structure_change": change.score, "flagged": float(change.flagged), "checkerboard": checkerboard(before, after)}
+    measures = {
+        "structure_change": change.score,
+        "flagged": float(change.flagged),
+        "checkerboard": checkerboard(before, after),
+    }
     if (on_glass := glass_change(before, after)) is not None:
         measures["glass_change"] = on_glass
     if nuclei is not None and nuclei.any() and not nuclei.all():

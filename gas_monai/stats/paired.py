@@ -39,7 +39,9 @@ def paired_test(first: Sequence[float] | np.ndarray, second: Sequence[float] | n
     if not np.ptp(differences):
         return PairedTest(*means, Estimate(shift), None, wilcoxon_p)
     t_test = stats.ttest_rel(b, a)
-    return PairedTest(*means, Estimate(shift, *map(float, t_test.confidence_interval())), float(t_test.pvalue), wilcoxon_p)
+    return PairedTest(
+        *means, Estimate(shift, *map(float, t_test.confidence_interval())), float(t_test.pvalue), wilcoxon_p
+    )
 
 
 def proportion(successes: int, trials: int) -> tuple[Estimate, float | None]:

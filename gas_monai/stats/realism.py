@@ -28,12 +28,18 @@ class FeatureSet:
 def kid(sample: FeatureSet, reference: FeatureSet) -> Estimate:
     """The unbiased estimate over all pairs, so no random subsets enter it."""
     a, b = torch.as_tensor(sample.features).double(), torch.as_tensor(reference.features).double()
-    within_a, within_b, between = poly_kernel(a, a).fill_diagonal_(0), poly_kernel(b, b).fill_diagonal_(0), poly_kernel(a, b)
+    within_a, within_b, between = (
+        poly_kernel(a, a).fill_diagonal_(0),
+        poly_kernel(b, b).fill_diagonal_(0),
+        poly_kernel(a, b),
+    )
 
     def of(keep_a: torch.Tensor, keep_b: torch.Tensor) -> float:
         u, v = keep_a.double(), keep_b.double()
         m, n = u.sum(), v.sum()
-        return float(u @ within_a @ u / (m * (m - 1)) + v @ within_b @ v / (n * (n - 1)) - 2 * u @ between @ v / (m * n))
+        return float(
+            u @ within_a @ u / (m * (m - 1)) + v @ within_b @ v / (n * (n - 1)) - 2 * u @ between @ v / (m * n)
+        )
 
     return _jackknife(of, sample, reference)
 

@@ -32,7 +32,9 @@ def _slide_key(file: Path) -> object:
     import pydicom
 
     try:
-        return str(pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID)
+        return str(
+            pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
+        )
     except Exception:  # the reader will say what is wrong with it
         return file
 

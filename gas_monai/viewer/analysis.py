@@ -50,7 +50,12 @@ class Analysis:
         # Clicks take turns on one thread, which fixes its share of the cores before a background job lowers it.
         self._foreground = ThreadPoolExecutor(1)
         self._foreground.submit(torch.get_num_threads).result()
-        self._tasks = {"convert": self._convert, "tissue": self._tissue, "quality": self._quality, "attention": self._attention}
+        self._tasks = {
+            "convert": self._convert,
+            "tissue": self._tissue,
+            "quality": self._quality,
+            "attention": self._attention,
+        }
 
     def _open(self, file: SlideFile) -> Conversion:
         return self._converter.open(self._library.open(file))
@@ -75,7 +80,9 @@ class Analysis:
             conversion = self._conversion(file)
             frozen, generated = conversion.pair(region)
             parts = [part.within(region) for part in region.split(conversion.tiling.grid.tile_px)]
-            return generated, max(structure_change(frozen[part], generated[part]).score for part in parts) / FLAG_THRESHOLD
+            return generated, max(
+                structure_change(frozen[part], generated[part]).score for part in parts
+            ) / FLAG_THRESHOLD
 
         return self._at_once(convert)
 
@@ -107,7 +114,11 @@ class Analysis:
             return job
         # A finished conversion outlives the server, until newer ones push it out.
         record, _, change_map = companions(self.converted_path(file))
-        return Job("done", result={"tiles": json.loads(change_map.read_bytes()), "flag_at": FLAG_THRESHOLD}) if record.is_file() else None
+        return (
+            Job("done", result={"tiles": json.loads(change_map.read_bytes()), "flag_at": FLAG_THRESHOLD})
+            if record.is_file()
+            else None
+        )
 
     def start(self, file: SlideFile, task: str) -> Job:
         if task not in self._tasks or (task == "attention" and not self.classifier):
@@ -118,7 +129,9 @@ class Analysis:
 
     def _convert(self, file: SlideFile) -> None:
         output = self.converted_path(file)
-        others = sorted((folder for folder in self._folder.glob("*") if folder != output.parent), key=lambda f: -f.stat().st_mtime)
+        others = sorted(
+            (folder for folder in self._folder.glob("*") if folder != output.parent), key=lambda f: -f.stat().st_mtime
+        )
         stored = 0
         for folder in others:
             stored += sum(path.stat().st_size for path in folder.iterdir())
@@ -138,14 +151,19 @@ class Analysis:
         return self._overlay(file, annotations, tissue_mm2=tiling.tissue.area_mm2)
 
     def _quality(self, file: SlideFile) -> dict[str, Any]:
-        scores = score_slide(self._scorer(), self._conversion(file).tiling)
+        tiling = self._conversion(file).tiling
+        scores = score_slide(self._scorer(), tiling, tiling.regions)
         return self._overlay(file, scores.annotations(), criteria=scores.scorer.criteria, **scores.summary())
 
     def _attention(self, file: SlideFile) -> dict[str, Any]:
         assert self.classifier
         self._refuse_generated(file)
         attended, bag = self.classifier(self._conversion(file).tiling, converted=True)
-        return self._overlay(file, attended.annotations(), prediction=describe_prediction(attended.prediction, self.classifier.classifier, bag))
+        return self._overlay(
+            file,
+            attended.annotations(),
+            prediction=describe_prediction(attended.prediction, self.classifier.classifier, bag),
+        )
 
     def close(self) -> None:
         self.jobs.close()

@@ -76,7 +76,14 @@ class Library:
             raise NotFound("There is no such slide.")
         status = (self.folder / name).stat()
         size, mpp = self._scales.get(name, (None, None))
-        return SlideFile(identifier, name, self.folder / name, status.st_size, status.st_mtime_ns, mpp if size == status.st_size else None)
+        return SlideFile(
+            identifier,
+            name,
+            self.folder / name,
+            status.st_size,
+            status.st_mtime_ns,
+            mpp if size == status.st_size else None,
+        )
 
     def _open(self, file: SlideFile) -> Slide:
         return open_slide(file.path, self.mpp_for(file))
@@ -89,7 +96,12 @@ class Library:
         try:
             with self._open(file) as slide:
                 bounds = slide.bounds(slide.mpp[0])
-                facts |= {"width": bounds.width, "height": bounds.height, "mpp": slide.mpp[0], "scale_given": not slide.backend.mpp}
+                facts |= {
+                    "width": bounds.width,
+                    "height": bounds.height,
+                    "mpp": slide.mpp[0],
+                    "scale_given": not slide.backend.mpp,
+                }
             return facts | {"state": "ready", "synthetic": is_synthetic(file.path)}
         except MissingScaleError:
             return facts | {"state": "needs_scale"}

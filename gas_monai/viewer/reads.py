@@ -37,28 +37,48 @@ class Reads:
         """Call before generated pixels are sent. Those seen without a name count against the next name in that browser."""
         viewer = reader_key(reader) if reader.strip() else f"browser:{browser}"
         row = slide, viewer, region, weights
-        if not self._database.query("SELECT 1 FROM exposures WHERE (slide, viewer, region, weights) = (?, ?, ?, ?)", *row):
+        if not self._database.query(
+            "SELECT 1 FROM exposures WHERE (slide, viewer, region, weights) = (?, ?, ?, ?)", *row
+        ):
             with self._database.transaction() as connection:
                 connection.execute("INSERT OR IGNORE INTO exposures VALUES (?, ?, ?, ?, ?)", (*row, now()))
 
     def _exposures(self, connection: sqlite3.Connection, slide: str, viewer: str, browser: str) -> list[sqlite3.Row]:
-        connection.execute("UPDATE OR REPLACE exposures SET viewer = ? WHERE viewer = ?", (viewer, f"browser:{browser}"))
-        return connection.execute("SELECT * FROM exposures WHERE (viewer, slide) = (?, ?) ORDER BY rowid", (viewer, slide)).fetchall()
+        connection.execute(
+            "UPDATE OR REPLACE exposures SET viewer = ? WHERE viewer = ?", (viewer, f"browser:{browser}")
+        )
+        return connection.execute(
+            "SELECT * FROM exposures WHERE (viewer, slide) = (?, ?) ORDER BY rowid", (viewer, slide)
+        ).fetchall()
 
     def state(self, slide: str, reader: str, browser: str) -> dict[str, Any]:
         viewer = reader_key(reader)
         with self._database.transaction() as connection:
             exposed = bool(self._exposures(connection, slide, viewer, browser))
-            rows = connection.execute("SELECT stage, diagnosis, confidence FROM reads WHERE (slide, viewer) = (?, ?)", (slide, viewer))
+            rows = connection.execute(
+                "SELECT stage, diagnosis, confidence FROM reads WHERE (slide, viewer) = (?, ?)", (slide, viewer)
+            )
             return {"locked": exposed, **dict.fromkeys(STAGES), **{row["stage"]: dict(row) for row in rows}}
 
-    def save(self, slide: str, reader: str, browser: str, stage: str, diagnosis: str, confidence: int, seconds: float, weights: str) -> None:
+    def save(
+        self,
+        slide: str,
+        reader: str,
+        browser: str,
+        stage: str,
+        diagnosis: str,
+        confidence: int,
+        seconds: float,
+        weights: str,
+    ) -> None:
         if diagnosis not in self.classes:
             raise Refusal(f"The diagnosis must be one of {', '.join(self.classes)}.")
         viewer = reader_key(reader)
         with self._database.transaction() as connection:
             seen = self._exposures(connection, slide, viewer, browser)
-            first = connection.execute("SELECT 1 FROM reads WHERE (slide, viewer, stage) = (?, ?, ?)", (slide, viewer, FIRST)).fetchone()
+            first = connection.execute(
+                "SELECT 1 FROM reads WHERE (slide, viewer, stage) = (?, ?, ?)", (slide, viewer, FIRST)
+            ).fetchone()
             if stage == FIRST and seen:
                 raise Conflict("The first read is locked, because this reader has seen generated pixels of this slide.")
             if stage == SECOND and not (first and seen):
@@ -76,10 +96,16 @@ class Reads:
         for entry in read_manifest(self._reference) if self._reference else ():
             if written := entry.cells.get("reference") or entry.label:
                 if column_key(written) not in known:
-                    raise GasError(f"{self._reference}: {written!r} is not one of {', '.join(self.classes)}. See --classes.")
+                    raise GasError(
+                        f"{self._reference}: {written!r} is not one of {', '.join(self.classes)}. See --classes."
+                    )
                 for key in (entry.slide_id, *([entry.path.name] if entry.path else [])):
                     # A name that two slides with different diagnoses share matches neither.
-                    labels[key] = known[column_key(written)] if labels.get(key, known[column_key(written)]) == known[column_key(written)] else ""
+                    labels[key] = (
+                        known[column_key(written)]
+                        if labels.get(key, known[column_key(written)]) == known[column_key(written)]
+                        else ""
+                    )
         return labels
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -100,7 +126,9 @@ class Reads:
         by_key = {(row["slide"], row["viewer"], row["stage"]): row for row in rows}
         pairs = [(by_key[row["slide"], row["viewer"], FIRST], row) for row in rows if row["stage"] == SECOND]
         readers = {second["viewer"]: second["reader"] for _, second in pairs}
-        groups = [(name, [pair for pair in pairs if pair[1]["viewer"] == viewer]) for viewer, name in sorted(readers.items())]
+        groups = [
+            (name, [pair for pair in pairs if pair[1]["viewer"] == viewer]) for viewer, name in sorted(readers.items())
+        ]
         return {
             "first_reads": len(rows) - len(pairs),
             "has_reference": self._reference is not None,
@@ -117,7 +145,9 @@ def _summarise(pairs: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> dict[s
         "with_reference": len(judged),
         "changed_diagnoses": sum(first["diagnosis"] != second["diagnosis"] for first, second in pairs),
         "accuracy": {
-            stage: proportion(sum(pair[side]["diagnosis"] == pair[side]["reference"] for pair in judged), len(judged))[0]
+            stage: proportion(sum(pair[side]["diagnosis"] == pair[side]["reference"] for pair in judged), len(judged))[
+                0
+            ]
             for side, stage in enumerate(STAGES)
         },
         "confidence": paired_test(*(mean_by(slides, [pair[side]["confidence"] for pair in pairs]) for side in (0, 1))),

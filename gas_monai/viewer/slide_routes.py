@@ -77,7 +77,14 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
 
     @router.get("/{identifier}/generated.{kind}")
     def generated(
-        file: File, kind: Literal["jpg", "png"], x: Coordinate, y: Coordinate, width: Side, height: Side, reader: Name = "", browser: Name = ""
+        file: File,
+        kind: Literal["jpg", "png"],
+        x: Coordinate,
+        y: Coordinate,
+        width: Side,
+        height: Side,
+        reader: Name = "",
+        browser: Name = "",
     ) -> Response:
         def draw() -> tuple[bytes, float]:
             pixels, change = analysis.field(file, Region(x, y, width, height))
@@ -129,4 +136,8 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
 
 
 def _job_state(job: Job | None) -> dict[str, Any]:
-    return {key: getattr(job, key) for key in ("state", "done", "total", "problem", "result")} if job else {"state": "none"}
+    return (
+        {key: getattr(job, key) for key in ("state", "done", "total", "problem", "result")}
+        if job
+        else {"state": "none"}
+    )

@@ -25,7 +25,9 @@ class Studies:
         self._database = database
 
     def all(self) -> list[dict[str, Any]]:
-        statement = "SELECT studies.id, name, COUNT(*) AS patches FROM studies JOIN patches ON study = studies.id GROUP BY 1"
+        statement = (
+            "SELECT studies.id, name, COUNT(*) AS patches FROM studies JOIN patches ON study = studies.id GROUP BY 1"
+        )
         return [dict(row) for row in self._database.query(statement)]
 
     def _patches(self, study: int) -> list[sqlite3.Row]:
@@ -39,14 +41,20 @@ class Studies:
         viewer = reader_key(reader)
 
         def shuffled(patch: sqlite3.Row) -> tuple[int, bytes]:
-            return PARTS.index(patch["part"]), hashlib.sha256(f"{patch['secret']}:{viewer}:{patch['id']}".encode()).digest()
+            return PARTS.index(patch["part"]), hashlib.sha256(
+                f"{patch['secret']}:{viewer}:{patch['id']}".encode()
+            ).digest()
 
         statement = "SELECT COUNT(*) FROM answers JOIN patches ON patch = id WHERE (study, viewer) = (?, ?)"
         return sorted(self._patches(study), key=shuffled), self._database.query(statement, study, viewer)[0][0]
 
     def progress(self, study: int, reader: str) -> dict[str, Any]:
         order, position = self._place(study, reader)
-        return {"position": position, "total": len(order), "part": order[position]["part"] if position < len(order) else None}
+        return {
+            "position": position,
+            "total": len(order),
+            "part": order[position]["part"] if position < len(order) else None,
+        }
 
     def _current(self, study: int, reader: str, position: int) -> sqlite3.Row:
         order, answered = self._place(study, reader)
@@ -56,7 +64,9 @@ class Studies:
 
     def picture(self, study: int, reader: str, position: int) -> bytes:
         """An uncompressed PNG, so that every patch has the same size in bytes."""
-        stored = self._database.query("SELECT png FROM patches WHERE id = ?", self._current(study, reader, position)["id"])
+        stored = self._database.query(
+            "SELECT png FROM patches WHERE id = ?", self._current(study, reader, position)["id"]
+        )
         content = io.BytesIO()
         Image.fromarray(np.asarray(Image.open(io.BytesIO(stored[0]["png"])))).save(content, "PNG", compress_level=0)
         return content.getvalue()
@@ -94,4 +104,6 @@ class Studies:
 
     def export(self, study: int) -> str:
         columns = ["reader", "part", "patch", "source", "x", "y", "kind", "answer", "seconds", "saved_at"]
-        return format_table(columns, ([row[c] for c in columns] for rows in self._finished(study).values() for row in rows))
+        return format_table(
+            columns, ([row[c] for c in columns] for rows in self._finished(study).values() for row in rows)
+        )

@@ -28,7 +28,14 @@ log = logging.getLogger(__name__)
 
 
 def build_study(
-    manifest: Path, output: Path, name: str | None = None, patches: int = 100, patch_px: int = 512, seed: int = 0, mpp: float | None = None, **settings: Any
+    manifest: Path,
+    output: Path,
+    name: str | None = None,
+    patches: int = 100,
+    patch_px: int = 512,
+    seed: int = 0,
+    mpp: float | None = None,
+    **settings: Any,
 ) -> int:
     """Draws from the test split, where there is one. No place on a slide is shown twice. Returns the study's id."""
     if not (1 <= patches <= _MAX_PATCHES and 64 <= patch_px <= 1024):
@@ -53,16 +60,22 @@ def build_study(
                     part, kind = kinds[index % len(kinds)]
                     pixels = conversion.read(region) if conversion and kind == GENERATED else slide.read(region)
                     box = slide.grid().level0(region)
-                    rows.append((part, kind, entry.file.name, box.x, box.y, bytes(imagecodecs.png_encode(pixels, level=1))))
+                    rows.append(
+                        (part, kind, entry.file.name, box.x, box.y, bytes(imagecodecs.png_encode(pixels, level=1)))
+                    )
     with database.transaction() as connection:
         header = name, secrets.token_hex(16), seed, converter.weights_sha256, now()
         study = connection.execute("INSERT INTO studies VALUES (NULL, ?, ?, ?, ?, ?)", header).lastrowid
-        connection.executemany("INSERT INTO patches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", ((study, *row) for row in rows))
+        connection.executemany(
+            "INSERT INTO patches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", ((study, *row) for row in rows)
+        )
     log.info("The study %r has %d patches. Readers find it under Studies in `gas serve %s`.", name, len(rows), output)
     return int(study or 0)
 
 
-def _sample_places(entries: Sequence[Entry], tiler: Tiler, count: int, rng: np.random.Generator) -> list[tuple[Entry, Region]]:
+def _sample_places(
+    entries: Sequence[Entry], tiler: Tiler, count: int, rng: np.random.Generator
+) -> list[tuple[Entry, Region]]:
     """Whole, kept patches, shared out as evenly among the slides as they allow, and grouped by slide."""
     chosen = [entries[index] for index in rng.permutation(len(entries))]
     for quota in (-(-count // len(chosen)), count):
@@ -72,7 +85,9 @@ def _sample_places(entries: Sequence[Entry], tiler: Tiler, count: int, rng: np.r
                 tiling = tiler(slide)
                 whole = [region for region in tiling.regions if region.area == tiler.tile_px**2]
                 tiles = (tiling.read(whole[index]) for index in rng.permutation(len(whole)))
-                offers.append([(number, tile.region) for tile in islice((t for t in tiles if t.verdict is Verdict.KEPT), quota)])
+                offers.append(
+                    [(number, tile.region) for tile in islice((t for t in tiles if t.verdict is Verdict.KEPT), quota)]
+                )
             if sum(map(len, offers)) >= count and quota == 1:
                 break
         in_turn = [place for place in chain.from_iterable(zip_longest(*offers)) if place]

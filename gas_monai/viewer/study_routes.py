@@ -33,7 +33,11 @@ class AnswerForm(_Timed):
 
 def _csv(text: str, name: str) -> Response:
     """With a byte-order mark, without which Excel garbles names that are not ASCII."""
-    return Response(text.encode("utf-8-sig"), media_type="text/csv", headers={"content-disposition": f'attachment; filename="{name}"'})
+    return Response(
+        text.encode("utf-8-sig"),
+        media_type="text/csv",
+        headers={"content-disposition": f'attachment; filename="{name}"'},
+    )
 
 
 def study_routes(library: Library, reads: Reads, studies: Studies, weights: str) -> APIRouter:

@@ -29,7 +29,12 @@ def remove_leftovers(folder: Path) -> None:
 
 async def receive(folder: Path, name: str, length: int, chunks: AsyncIterator[bytes]) -> None:
     target = folder / name
-    if re.search(r"[/\\\x00-\x1f]", name) or name.startswith(".") or len(os.fsencode(name)) > 200 or not is_listed(target):
+    if (
+        re.search(r"[/\\\x00-\x1f]", name)
+        or name.startswith(".")
+        or len(os.fsencode(name)) > 200
+        or not is_listed(target)
+    ):
         raise Refusal("Choose a plain file name of at most 200 bytes that does not end in 'label' or 'macro'.")
     if target.suffix.lower() not in _ONE_FILE_SUFFIXES:
         raise Refusal(f"{name}: only {', '.join(_ONE_FILE_SUFFIXES)} files can be uploaded.")

@@ -2,7 +2,11 @@
 
 import importlib.util
 import math
+import os
+import sys
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openslide
@@ -31,17 +35,31 @@ def cucim_reads(path: Path) -> bool:
         )
 
 
+@cache
+def _image_class() -> Any:
+    """Without a GPU, cuCIM's native code prints harmless complaints about cuFile as it loads."""
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            return importlib.import_module("cucim").CuImage
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 class CuCimBackend(OpenSlideBackend):
     name = "cucim"
 
     def __init__(self, path: Path) -> None:
-        from cucim import CuImage
-
         super().__init__(path)
-        self._image = CuImage(str(path))
+        self._image = _image_class()(str(path))
         levels = self._image.resolutions
         sizes = [tuple(size) for size in levels["level_dimensions"]]
-        self._levels = [(sizes.index(size), levels["level_downsamples"][sizes.index(size)]) for size in self.level_sizes]
+        self._levels = [
+            (sizes.index(size), levels["level_downsamples"][sizes.index(size)]) for size in self.level_sizes
+        ]
 
     def read(self, level: int, region: Region) -> np.ndarray:
         index, downsample = self._levels[level]

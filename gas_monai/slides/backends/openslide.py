@@ -27,7 +27,9 @@ class OpenSlideBackend:
         if properties["openslide.vendor"] != "generic-tiff":
             return (x, y) if x > 0 and y > 0 else None
         description = properties.get("tiff.ImageDescription", "")
-        return believable(_ome_mpp(description) if description.rstrip().endswith("OME>") else None) or believable((x, y))
+        return believable(_ome_mpp(description) if description.rstrip().endswith("OME>") else None) or believable(
+            (x, y)
+        )
 
     def read(self, level: int, region: Region) -> np.ndarray:
         downsample = self._slide.level_downsamples[level]

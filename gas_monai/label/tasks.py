@@ -1,0 +1,127 @@
+"""The three bundles as MONAI Label tasks. `location` and `size` are in the image's full-resolution pixels."""
+
+import tempfile
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.tasks.infer_v2 import InferTask
+
+from gas_monai import SYNTHETIC_NOTICE, api
+from gas_monai.engines.assess_job import POOR_QUALITY, score_slide
+from gas_monai.engines.classify_job import HIGH_ATTENTION
+from gas_monai.errors import GasError
+from gas_monai.files import fingerprint
+from gas_monai.geometry import Region, TileGrid
+from gas_monai.slides.maps import Annotation
+from gas_monai.slides.reader import Slide, open_slide
+from gas_monai.slides.writer import encode_png
+
+MAX_REGION_PX = 8192
+Answer = tuple[str | None, dict[str, Any]]
+
+
+class _SlideTask(InferTask):
+    """Remembers what it made of the last few slides, since a client asks for one region after another."""
+
+    def __init__(self, model: Any, mpp: float | None, kind: str, labels: list[str], description: str) -> None:
+        super().__init__(kind, labels, 2, description, {"mpp": mpp or 0.0})
+        self.model = model
+        self._prepared = lru_cache(maxsize=4)(lambda path, mpp, _: self.prepare(open_slide(path, mpp)))
+
+    def info(self) -> dict[str, Any]:
+        return {**super().info(), "pathology": True}
+
+    def is_valid(self) -> bool:
+        return True
+
+    def __call__(self, request: dict[str, Any]) -> Answer:
+        path = Path(request["image"])
+        try:
+            mpp = float(request.get("mpp") or self.config()["mpp"]) or None
+            asked = Region(*map(int, [*request.get("location", (0, 0)), *request.get("size", (0, 0))]))
+        except (TypeError, ValueError) as error:
+            raise GasError("`location` and `size` must each be two numbers, and `mpp` one.") from error
+        grid, prepared = self._prepared(path, mpp, fingerprint(path))
+        region = grid.from_level0(asked).clipped(grid.bounds) if asked.width or asked.height else grid.bounds
+        if not region.area:
+            raise GasError("The region lies outside the slide.")
+        return self.answer(prepared, grid, region)
+
+    def prepare(self, slide: Slide) -> tuple[TileGrid, Any]:
+        raise NotImplementedError
+
+    def answer(self, prepared: Any, grid: TileGrid, region: Region) -> Answer:
+        raise NotImplementedError
+
+    def annotated(self, grid: TileGrid, annotations: Iterable[Annotation], **more: Any) -> Answer:
+        chosen = [annotation for annotation in annotations if annotation.classification in self.labels]
+        elements = [{"label": item.classification, "contours": [grid.level0(item.region).corners]} for item in chosen]
+        return None, {
+            "annotation": {"labels": {item.classification: item.colour for item in chosen}, "elements": elements},
+            **more,
+        }
+
+
+class GenerationTask(_SlideTask):
+    def prepare(self, slide: Slide) -> tuple[TileGrid, Any]:
+        conversion = self.model.open(slide)
+        return conversion.tiling.grid, conversion
+
+    def answer(self, prepared: Any, grid: TileGrid, region: Region) -> Answer:
+        if max(region.width, region.height) > MAX_REGION_PX:
+            raise GasError(
+                f"A region may be at most {MAX_REGION_PX} px a side at 0.5 µm/px. Use `gas convert` for a slide."
+            )
+        with tempfile.NamedTemporaryFile(prefix="synthetic-", suffix=".png", delete=False) as file:
+            file.write(encode_png(prepared.read(region), SYNTHETIC_NOTICE, grid.mpp))
+        return file.name, {"notice": SYNTHETIC_NOTICE, "mpp": grid.mpp, "weights_sha256": self.model.weights_sha256}
+
+
+class AssessmentTask(_SlideTask):
+    def prepare(self, slide: Slide) -> tuple[TileGrid, Any]:
+        tiling = self.model.tiler(slide)
+        return tiling.grid, tiling
+
+    def answer(self, prepared: Any, grid: TileGrid, region: Region) -> Answer:
+        touched = [tile for tile in prepared.regions if tile.clipped(region).area]
+        return self.annotated(grid, score_slide(self.model, prepared, touched).annotations() if touched else [])
+
+
+class SupportTask(_SlideTask):
+    def prepare(self, slide: Slide) -> tuple[TileGrid, Any]:
+        attended, _ = self.model(self.model.extractor.tiler(slide), converted=True)
+        return attended.grid, attended
+
+    def answer(self, prepared: Any, grid: TileGrid, region: Region) -> Answer:
+        probabilities = dict(zip(prepared.prediction.classes, prepared.prediction.probabilities.tolist(), strict=True))
+        return self.annotated(
+            grid,
+            (item for item in prepared.annotations() if item.region.clipped(region).area),
+            probabilities=probabilities,
+        )
+
+
+def build_tasks(
+    mpp: float | None = None,
+    weights: str | None = None,
+    quality_weights: str | None = None,
+    classifier: str | None = None,
+    encoder: str | None = None,
+    **hardware: Any,
+) -> dict[str, InferTask]:
+    """Support is served only with a classifier, since no diagnostic weights are shipped."""
+    converter, scorer = api.load_converter(weights, **hardware), api.load_scorer(quality_weights, **hardware)
+    tasks: dict[str, InferTask] = {
+        "generation": GenerationTask(converter, mpp, "others", [], "A synthetic FFPE-like image. Research use only."),
+        "assessment": AssessmentTask(
+            scorer, mpp, "segmentation", [POOR_QUALITY], "Tiles of poor quality. Research use only."
+        ),
+    }
+    if classifier:
+        model = api.load_frozen_classifier(classifier, encoder, weights, **hardware)
+        tasks["support"] = SupportTask(
+            model, mpp, "segmentation", [HIGH_ATTENTION], "Tiles of high attention. Research use only."
+        )
+    return tasks
