@@ -1,5 +1,6 @@
 """Finds a bundle and loads it. Every interface builds its pipeline from the bundles' JSON through here."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -92,4 +93,4 @@ class _Text:
 def _literal(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_literal(item) for item in value]
-    return _Text(value) if isinstance(value, str) and value.startswith(("$", "@", "%")) else value
+    return _Text(value) if isinstance(value, str) and re.search(r"^[$@%]|@.*#", value) else value

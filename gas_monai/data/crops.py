@@ -11,6 +11,7 @@ from gas_monai.parallel import thread_map
 from gas_monai.slides.resample import padded_to
 from gas_monai.slides.tiling import Tiler
 from gas_monai.slides.tissue import CLEAR_GLASS
+from gas_monai.stats.change import haematoxylin
 from gas_monai.tables.manifest import Entry
 
 _POOL_SLOTS = 64
@@ -55,12 +56,14 @@ class UnpairedCrops:
         slides_per_batch: int = 2,
         crops_per_slide: int = 2,
         stain_jitter: float = 0.0,
+        fragment_share: float = 0.0,
         tile_mpp: float = 0.5,
         seed: int = 0,
         rank: int = 0,
     ) -> None:
         self.steps, self.crop_px, self.stain_jitter = steps, crop_px, stain_jitter
         self.slides_per_batch, self.crops_per_slide = slides_per_batch, crops_per_slide
+        self.fragment_share = fragment_share
         self._seed, self._first_step = (seed, rank), 0
         for entry in (*domains.frozen, *domains.ffpe):
             with open_entry(entry, tile_mpp) as slide:  # a bad file should stop the run now, not hours in
@@ -94,7 +97,8 @@ class UnpairedCrops:
     def _crops(self, domain: str, step: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         pool = self._pools[domain]
         tiles = pool.tiles(int(rng.integers(pool.slots)), step)
-        return [random_crop(tiles[rng.integers(len(tiles))], self.crop_px, rng) for _ in range(count)]
+        crops = [random_crop(tiles[rng.integers(len(tiles))], self.crop_px, rng) for _ in range(count)]
+        return [_fragments(crop, rng) for crop in crops] if rng.random() < self.fragment_share else crops
 
 
 def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
@@ -106,6 +110,16 @@ def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.nda
         if (crop[::4, ::4, 1] < 215).mean() > 0.4:
             break
     return np.ascontiguousarray(np.rot90(crop[:, ::-1] if rng.random() < 0.5 else crop, rng.integers(4)))
+
+
+def _fragments(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A few nuclei alone on glass, as at the edge of a section. Training tiles have hardly any."""
+    stain, kept = cv2.blur(haematoxylin(crop), (7, 7)), np.zeros(crop.shape[:2], np.float32)
+    for y, x in rng.choice(np.argwhere(stain >= np.quantile(stain, 0.97)), rng.integers(1, 5)).tolist():
+        cv2.circle(kept, (x, y), int(rng.integers(5, 12)), 1.0, -1)
+    kept = cv2.GaussianBlur(kept, (3, 3), 0.7)
+    inside = cv2.GaussianBlur(crop, (0, 0), rng.uniform(0.3, 3))
+    return cv2.blendLinear(inside, np.full_like(crop, rng.integers(238, 252)), kept, 1 - kept)
 
 
 def _stain_table(rng: np.random.Generator, jitter: float) -> np.ndarray:

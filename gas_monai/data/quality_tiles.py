@@ -13,6 +13,7 @@ from gas_monai.data.quality_labels import find_criteria, grades, read_graded
 from gas_monai.data.sampling import open_entry, sample_tiles, spread, tile_view
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
+from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler
 from gas_monai.tables.inputs import split_for_training
 from gas_monai.tables.manifest import Entry
@@ -64,7 +65,8 @@ class QualityTiles:
             pixels = slide.read(region, data.tiler.mpp)
         if data.simulated_faults:
             rng = np.random.default_rng([data.seed, self._stream, index])
-            pixels = simulate(random_crop(pixels, data.tiler.tile_px, rng), self.labels[index] == 0, rng)
+            crop = random_crop(pixels, round(data.tiler.tile_px * rng.uniform(0.8, 1.15)), rng)
+            pixels = simulate(resized(crop, data.tiler.tile_px), self.labels[index] == 0, rng)
         return tile_view(pixels, data.tiler.tile_px, data.input_px)
 
 

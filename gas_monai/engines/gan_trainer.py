@@ -18,13 +18,20 @@ from gas_monai.engines import distributed
 from gas_monai.engines.devices import autocast
 from gas_monai.engines.handlers import LinearDecay
 from gas_monai.engines.weights import Weights
-from gas_monai.losses.faithfulness import glass_loss, grid_loss, nucleus_loss, ranking_loss
+from gas_monai.losses.faithfulness import fading_loss, glass_loss, grid_loss, nucleus_loss, ranking_loss
 from gas_monai.losses.patchnce import PatchNCELoss
 from gas_monai.networks.discriminator import Discriminator
 from gas_monai.networks.encoders import embed_text, to_tensor
 from gas_monai.networks.generator import Generator
 
-_FAITHFULNESS_TERMS = {"nuclei": nucleus_loss, "ranking": ranking_loss, "glass": glass_loss, "grid": grid_loss}
+_FAITHFULNESS_TERMS = {
+    "nuclei": nucleus_loss,
+    "ranking": ranking_loss,
+    "fading": fading_loss,
+    "glass": glass_loss,
+    "grid": grid_loss,
+}
+_MAX_GRADIENT_NORM = 5.0
 _STATISTICS_MOMENTUM = 0.005
 
 
@@ -46,7 +53,7 @@ class StartingPoint:
 
 
 class ContrastiveGanTrainer(Trainer):
-    """`loss_weights` has a weight for `adversarial`, `nce`, `identity_nce`, `nuclei`, `ranking`, `glass` and `grid`."""
+    """`loss_weights` has a weight for `adversarial`, `nce`, `identity_nce`, `nuclei`, `ranking`, `fading`, `glass` and `grid`."""
 
     def __init__(
         self,
@@ -175,4 +182,6 @@ class ContrastiveGanTrainer(Trainer):
 def _step(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.zero_grad()
     loss.backward()
+    # One wild batch can otherwise undo a whole run.
+    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], _MAX_GRADIENT_NORM, foreach=True)
     optimizer.step()

@@ -46,7 +46,7 @@ class LinearDecay:
 
 
 class KeepBest:
-    """Keeps the weights with the lowest validation loss, and stops after `patience` epochs without a lower one."""
+    """Keeps the weights that validate best, by loss or by AUROC, and stops `patience` epochs after them."""
 
     def __init__(
         self,
@@ -56,10 +56,12 @@ class KeepBest:
         classes: Sequence[str],
         facts: Mapping[str, Any],
         patience: int,
+        by_auroc: bool = False,
     ) -> None:
         self._run, self._network, self._predict = run, network, predict
         self._classes, self._facts, self._patience = classes, facts, patience
-        self._state = {"loss": math.inf, "epoch": 0}
+        self._by_auroc = by_auroc
+        self._state = {"auroc": 0.0, "loss": math.inf, "epoch": 0}
         self._undrawn: Mapping[str, Predictions] = {}
 
     def state_dict(self) -> dict[str, float]:
@@ -88,8 +90,11 @@ class KeepBest:
         trainer.state.metrics = {
             key: value for key, value in metrics.items() if key.startswith(("val_loss", "val_auroc"))
         }
-        if loss < self._state["loss"]:
-            self._state, self._undrawn = {"loss": loss, "epoch": trainer.state.epoch}, sets
+        auroc = (
+            float(np.mean([v for key, v in metrics.items() if key.startswith("val_auroc")])) if self._by_auroc else 0.0
+        )
+        if (-auroc, loss) < (-self._state["auroc"], self._state["loss"]):
+            self._state, self._undrawn = {"auroc": auroc, "loss": loss, "epoch": trainer.state.epoch}, sets
             self._run.keep(
                 self._network, **self._facts, validation={k: v for k, v in metrics.items() if math.isfinite(v)}
             )

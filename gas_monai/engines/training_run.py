@@ -46,7 +46,8 @@ class TrainingRun:
         self.bundle, self._config, self._resume, self._seed = bundle, config, resume, seed
         name = f"{bundle}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.folder = Path(str(output_dir)) if output_dir else RUNS_FOLDER / distributed.from_first(name)
-        self._tracking_dir = Path(tracking_dir) if tracking_dir else self.folder if output_dir else RUNS_FOLDER
+        is_in_runs = self.folder.resolve().parent == RUNS_FOLDER.resolve()
+        self._tracking_dir = Path(tracking_dir) if tracking_dir else RUNS_FOLDER if is_in_runs else self.folder
         self._parent_run_id = parent_run_id
         self._checkpoint = self.folder / "checkpoint.pt"
         self._tracked: TrackedRun | None = None

@@ -7,9 +7,16 @@ from torch.nn import functional as F
 from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS, MIN_CONTRAST
 
 
-def _standardised_haematoxylin(image: Tensor) -> Tensor:
+_LEAST_DENSITY_KEPT = 0.5
+
+
+def _haematoxylin(image: Tensor) -> Tensor:
     density = -torch.log(((image + 1) / 2).clamp_min(0.004))
-    stain = (density.movedim(1, -1) @ image.new_tensor(HAEMATOXYLIN_WEIGHTS))[:, None]
+    return (density.movedim(1, -1) @ image.new_tensor(HAEMATOXYLIN_WEIGHTS))[:, None]
+
+
+def _standardised_haematoxylin(image: Tensor) -> Tensor:
+    stain = _haematoxylin(image)
     deviation, mean = torch.std_mean(stain, (2, 3), keepdim=True)
     return (stain - mean) / deviation.clamp_min(MIN_CONTRAST / 2)
 
@@ -34,6 +41,14 @@ def ranking_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     )
     disorder = torch.sigmoid(-gap.sign() * (stain - stain[:, partners]) / 0.2)
     return (weights * disorder).sum() / weights.sum().clamp_min(1)
+
+
+def fading_loss(frozen: Tensor, generated: Tensor) -> Tensor:
+    """Nuclei may lighten, but only so far. The standardised terms cannot see a whole field fade."""
+    before, after = (F.avg_pool2d(_haematoxylin(image), 4, 2) for image in (frozen, generated))
+    is_nuclear = before > (before.mean((2, 3), keepdim=True) + 0.3).clamp_min(0.6)
+    shortfall = (_LEAST_DENSITY_KEPT * before.clamp_max(2) - after).relu() * is_nuclear
+    return (shortfall.sum((1, 2, 3)) / is_nuclear.sum((1, 2, 3)).clamp_min(16)).mean()
 
 
 def glass_loss(frozen: Tensor, generated: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ class Verdict(StrEnum):
 class TileFilter:
     background_mean: float = 190.0
     background_variance: float = 40.0
-    min_laplacian_variance: float = 30.0
+    min_laplacian_variance: float = 120.0
 
     def __call__(self, tile: np.ndarray, source_mpp: float = WORKING_MPP, tile_mpp: float = WORKING_MPP) -> Verdict:
         grey = cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY)

@@ -76,7 +76,7 @@ class TissueFinder:
     margin_ink_um: float = 150.0
 
     def __call__(self, slide: Slide) -> Tissue:
-        """Refuses a slide that is dark-field or blank."""
+        """Refuses a slide that is dark-field or blank. A tile image counts as tissue throughout."""
         overview, mpp = slide.thumbnail(_OVERVIEW_MAX_PX, _OVERVIEW_MPP)
         brightest = overview.max(axis=2)
         if np.percentile(brightest, 75) < 50 and (brightest > 200).mean() < 0.1:
@@ -85,9 +85,7 @@ class TissueFinder:
             )
         texture = _texture(overview)
         glass = _glass_colour(overview, texture)
-        mask = self._segment(overview, texture, glass, mpp)
-        if slide.is_tile and (mask.any() or np.ptp(overview[..., 1]) > 15):
-            mask = np.ones_like(mask)
+        mask = np.ones_like(texture, bool) if slide.is_tile else self._segment(overview, texture, glass, mpp)
         if not mask.any():
             raise GasError(f"{slide.path}: no tissue was found; the slide looks blank. Check the scan.")
         return Tissue(overview, mask, mpp, glass)
@@ -97,7 +95,7 @@ class TissueFinder:
         saturation = cv2.extractChannel(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV), 1)
         # A stain on the glass is as pale as fat, but smooth.
         stained = (cv2.medianBlur(saturation, 3) > 6 * self.saturation) | (
-            (cv2.blur(saturation, (3, 3)) > self.saturation) & (texture > 2.5)
+            (cv2.blur(saturation, (3, 3)) > self.saturation) & (texture >= 2)
         )
         ink = _grow(_ink(balanced), 1)
         px_per_mm2 = (1000 / mpp) ** 2

@@ -142,15 +142,16 @@ def test_a_corrupt_file_is_refused_by_name(name, content):
         open_slide(name, 0.5)
 
 
-@pytest.mark.parametrize("compression", ["jpeg", "zlib"])
-@pytest.mark.parametrize("damage", ["start", "end"])
+@pytest.mark.parametrize(
+    ("compression", "damage"), [("jpeg", "start"), ("jpeg", "middle"), ("jpeg", "end"), ("zlib", "start")]
+)
 def test_a_damaged_tile_is_an_error_and_the_rest_still_reads(backend, compression, damage):
     path = write_tiff("s.tiff", NOISE, compression=compression)
     with tifffile.TiffFile(path) as tiff:
         offset, length = tiff.pages[0].dataoffsets[5], tiff.pages[0].databytecounts[5]
     with path.open("r+b") as file:
-        file.seek(offset + (length // 2 if damage == "end" else 0))
-        file.write(bytes(length - length // 2))
+        file.seek(offset + {"start": 0, "middle": length // 2, "end": length - 2000}[damage])
+        file.write(np.random.default_rng(0).bytes(2000) if damage == "middle" else bytes(2000))
     with open_slide(path) as slide:
         with pytest.raises(GasError, match="damaged"):
             slide.read(Region(256, 256, 256, 256))

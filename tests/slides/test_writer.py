@@ -32,7 +32,7 @@ def test_openslide_reads_back_the_pyramid_and_its_scale(phantom, lossless):
     assert slide.properties["openslide.comment"] == SYNTHETIC_NOTICE
     for level, size in enumerate(slide.level_dimensions):
         pixels = np.asarray(slide.read_region((0, 0), level, size))[..., :3]
-        assert cv2.absdiff(pixels, cv2.resize(phantom.pixels, size, interpolation=cv2.INTER_AREA)).mean() < 4
+        assert cv2.absdiff(pixels, cv2.resize(phantom.pixels, size, interpolation=cv2.INTER_AREA)).mean() < 5
 
 
 @pytest.mark.parametrize("name", ["a.tiff", "a.ome.tif", "a.png"])

@@ -12,6 +12,7 @@ from gas_monai.tables.folds import with_folds
 from gas_monai.tables.inputs import hold_out_patients
 from gas_monai.tables.manifest import Entry, read_manifest
 from gas_monai.tables.table import read_table, write_table
+from tests.support import read_rows
 
 CLEAN = "path,case_id,label,split,mpp\nsub/a.svs,P1,benign,train,0.5\nsub/b.svs,Pé2,benign,test,0.25\nc.svs,P3,benign,val,\n"
 FORMS = {
@@ -79,9 +80,7 @@ def test_a_bad_table_is_refused_with_its_cause(content, cause):
 def test_written_text_comes_back_and_is_never_a_formula(texts):
     write_table(Path("t.csv"), ["slide_id", "n"], [(text, -1) for text in texts])
     assert [row["slide_id"] for row in read_table(Path("t.csv"), ["slide_id"]).rows] == texts
-    assert not any(
-        line.lstrip('"').startswith(tuple("=+-@")) for line in Path("t.csv").read_bytes().decode().split("\r\n")
-    )
+    assert not any(row["slide_id"].startswith(tuple("=+-@")) for row in read_rows("t.csv"))
 
 
 cohorts = (

@@ -61,7 +61,7 @@ class CuCimBackend(OpenSlideBackend):
             (sizes.index(size), levels["level_downsamples"][sizes.index(size)]) for size in self.level_sizes
         ]
 
-    def read(self, level: int, region: Region) -> np.ndarray:
+    def _decode(self, level: int, region: Region) -> np.ndarray:
         index, downsample = self._levels[level]
         # cuCIM divides by the downsample and truncates, so aim inside the pixel.
         origin = [math.ceil((edge + 0.25) * downsample) if index else edge for edge in (region.x, region.y)]

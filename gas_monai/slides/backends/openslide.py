@@ -8,6 +8,7 @@ import tifffile
 
 from gas_monai.geometry import Region
 from gas_monai.slides.backends.base import believable, on_white
+from gas_monai.slides.backends.jpeg_tiles import JpegTiles
 
 _OME_UNIT_UM = {"µm": 1.0, "um": 1.0, "nm": 1e-3, "mm": 1e3}
 
@@ -20,6 +21,8 @@ class OpenSlideBackend:
         self._slide = openslide.OpenSlide(path)
         self.level_sizes = list(self._slide.level_dimensions)
         self.mpp = self._stated_mpp()
+        is_tiff = self._slide.properties["openslide.vendor"] in ("aperio", "generic-tiff", "philips")
+        self._jpeg_tiles = JpegTiles(path) if is_tiff else None
 
     def _stated_mpp(self) -> tuple[float, float] | None:
         properties = self._slide.properties
@@ -32,6 +35,11 @@ class OpenSlideBackend:
         )
 
     def read(self, level: int, region: Region) -> np.ndarray:
+        if self._jpeg_tiles:
+            self._jpeg_tiles.verify(self.level_sizes[level], region)
+        return self._decode(level, region)
+
+    def _decode(self, level: int, region: Region) -> np.ndarray:
         downsample = self._slide.level_downsamples[level]
         origin = round(region.x * downsample), round(region.y * downsample)
         try:

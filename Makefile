@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.installed
+	$(BIN)/gas demo
+
+test: .venv/.dev .venv-label/.installed .venv-deploy/.installed
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev .venv-label/.installed .venv-deploy/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/.installed: pyproject.toml hatch_build.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@
+
+# Label and Deploy each get an environment of their own, which borrows from .venv whatever fits, above all torch.
+# MONAI itself is never borrowed, because the Deploy SDK installs into its folder.
+.venv-%/.installed: .venv/.installed
+	$(PYTHON) -m venv --clear --without-pip .venv-$*
+	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" \
+		> "$$(.venv-$*/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+	.venv-$*/bin/python -m pip install --quiet --ignore-installed --no-deps "$$($(BIN)/python -m pip list --format=freeze | grep '^monai==')"
+	.venv-$*/bin/python -m pip install --quiet --no-warn-conflicts --editable '.[$*]'
+	touch $@

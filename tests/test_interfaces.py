@@ -1,0 +1,146 @@
+"""Every way of calling the generator gives the same pixels."""
+
+import io
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+
+from gas_monai import SYNTHETIC_NOTICE, api
+from gas_monai.bundle import GENERATION, Bundle
+from gas_monai.geometry import Region
+from gas_monai.slides.phantom import draw_phantom
+from gas_monai.slides.reader import open_slide
+from tests.processes import extra_python, serving
+from tests.support import GAS, bundle_command, largest_difference, read_all, read_json, save_image, tissue_field
+
+REGION = Region(802, 611, 700, 500)
+
+
+@pytest.fixture(scope="module")
+def expected(converter, slide):
+    return converter.open(open_slide(slide)).read(REGION)
+
+
+def python_for(extra):
+    return extra_python(extra) or pytest.skip(f"`make test` sets up the environment for {extra}")
+
+
+def decoded(response):
+    assert response.is_success, response.text
+    image = Image.open(io.BytesIO(response.content))
+    assert image.info["Description"] == SYNTHETIC_NOTICE
+    return np.asarray(image)
+
+
+def test_the_command_and_monais_command(slide, expected):
+    result = subprocess.run(
+        [*GAS, "convert", slide, "-o", "a.tiff", "--lossless"], capture_output=True, text=True, check=True
+    )
+    assert "cuFile" not in result.stdout + result.stderr
+    subprocess.run(
+        bundle_command(GENERATION, ["inference.json"], "inference", dataset_dir=slide, output_dir="b.png"), check=True
+    )
+    assert all(largest_difference(open_slide(name).read(REGION), expected) <= 1 for name in ("a.tiff", "b.png"))
+
+
+def test_the_bundles_parts_on_an_image_in_memory():
+    bundle = Bundle(GENERATION)
+    image = bundle["preprocessing"]({"image": tissue_field()})["image"]
+    generated = bundle["postprocessing"]({"pred": bundle["inferer"](image[None], bundle["network"])[0]})["pred"]
+    api.convert(save_image("a.png", tissue_field()), "b.png", mpp=0.5)
+    assert np.array_equal(generated, read_all("b.png"))
+
+
+def test_the_viewer(slide, expected):
+    shutil.copy(slide, ".")
+    with serving("serve", ".") as client:
+        (listed,) = client.get("/api/slides").json()
+        assert (
+            largest_difference(
+                decoded(client.get(f"/api/slides/{listed['id']}/generated.png", params=vars(REGION))), expected
+            )
+            <= 1
+        )
+
+
+def test_monai_label(slide, expected, planted, classifier, small_slide):
+    folder, lesions = planted
+    Path("studies").mkdir()
+    shutil.copy(slide, "studies/frozen.tiff")
+    shutil.copy(folder / "frozen-1.tiff", "studies/lesion.tiff")
+    blurred = draw_phantom().blurred
+    draw_phantom().save(Path("studies/blurred.tiff"))
+    with serving("label", "studies", "--classifier", classifier, python=python_for("label")) as client:
+
+        def corners(model, image, **region):
+            wsi = json.dumps({"location": [0, 0], "size": [0, 0], "params": {}} | region)
+            response = client.post(
+                f"/infer/wsi_v2/{model}", params={"image": image, "output": "asap"}, files={"wsi": (None, wsi)}
+            )
+            assert response.is_success, response.text
+            firsts = (
+                polygon.find(".//Coordinate") for polygon in ElementTree.fromstring(response.text).iter("Annotation")
+            )
+            return [(int(point.get("X")), int(point.get("Y"))) for point in firsts]
+
+        assert list(client.get("/info/").json()["models"]) == ["generation", "assessment", "support"]
+        region = json.dumps({"location": [REGION.x, REGION.y], "size": [REGION.width, REGION.height]})
+        response = client.post(
+            "/infer/generation", params={"image": "frozen", "output": "image"}, data={"params": region}
+        )
+        assert largest_difference(decoded(response), expected) <= 1
+        assert corners("assessment", "blurred", location=[blurred.x + 9, blurred.y + 9], size=[99, 99]) == [
+            (blurred.x, blurred.y)
+        ]
+        assert (lesions["frozen-1"].x, lesions["frozen-1"].y) in corners("support", "lesion")
+
+        upload = {"file": ("patch.png", save_image("patch.png", tissue_field(256)).read_bytes())}
+        assert "--mpp" in client.post("/infer/generation?output=image", files=upload).json()["detail"]
+        assert decoded(
+            client.post("/infer/generation?output=image", files=upload, data={"params": '{"mpp": 0.5}'})
+        ).shape == (256, 256, 3)
+        assert (
+            client.post("/infer/generation", params={"image": str(small_slide), "output": "image"}).status_code == 404
+        )
+        assert client.get("/info/", headers={"origin": "http://other.example"}).status_code == 403
+
+
+def test_monai_deploy_returns_a_derived_dicom_series(slide, expected, classifier, monkeypatch):
+    python = python_for("deploy")
+    to_dicom = (
+        "import sys; from wsidicomizer import WsiDicomizer, SourceIdentifier; from wsidicom.codec import Jpeg2kSettings;"
+        "from wsidicomizer.metadata import WsiDicomizerMetadata as M; from wsidicom.metadata import *; from wsidicom.geometry import SizeMm;"
+        "WsiDicomizer.convert(sys.argv[1], 'in', M(patient=Patient(name='切片'), equipment=Equipment(device_serial_number='SECRET'),"
+        " pyramid=Pyramid(Image(pixel_spacing=SizeMm(0.0005, 0.0005)), [])), encoding=Jpeg2kSettings(levels=0),"
+        " preferred_source=SourceIdentifier.OPENSLIDE)"
+    )
+    subprocess.run([python, "-c", to_dicom, slide], check=True)
+    shutil.copytree(classifier, "models/gas_support")
+    monkeypatch.setenv("GAS_LOSSLESS", "1")
+    subprocess.run([python, "-m", "gas_monai.deploy", "-i", "in", "-o", "out", "-m", "models"], check=True)
+
+    (record,) = Path("out").glob("*.case.json")
+    assert read_json(record)["prediction"]["models"] == 2 and list(Path("out").glob("*.html"))
+    source, levels = pydicom.dcmread(next(Path("in").iterdir())), list(Path("out").glob("*.dicom/*.dcm"))
+    for level in map(pydicom.dcmread, levels):
+        assert (level.StudyInstanceUID, level.PatientName, level.ImageType[0]) == (
+            source.StudyInstanceUID,
+            source.PatientName,
+            "DERIVED",
+        )
+        assert level.SeriesInstanceUID != source.SeriesInstanceUID and "SYNTHETIC" in level.SeriesDescription
+        assert level.DeviceSerialNumber != "SECRET"
+    assert largest_difference(open_slide(levels[0]).read(REGION), expected) <= 1
+
+    Path("empty").mkdir()
+    failed = subprocess.run(
+        [python, "-m", "gas_monai.deploy", "-i", "empty", "-o", "out"], capture_output=True, text=True
+    )
+    assert failed.returncode == 1 and "holds no slide" in failed.stderr
