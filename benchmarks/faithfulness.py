@@ -1,14 +1,14 @@
 """Does the change map find a nucleus that was erased or pasted, and pass over a mere change of stain?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.measure import Figure
 from gas_monai.data.stain_baseline import StainBaseline
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change
 from gas_monai.tables.manifest import Entry, read_manifest
@@ -72,8 +72,9 @@ def detection_auroc(entries: Sequence[Entry], count: int = 1) -> dict[str, dict[
     }
 
 
-def run(data: Path, _: Path) -> dict[str, Any]:
+def run(data: Path, _: Path) -> Iterator[Figure]:
     entries = [
         entry for entry in read_manifest(data / "tiles/tiles.csv") if (entry.domain, entry.split) == ("frozen", "test")
     ]
-    return {f"{count} nuclei edited": detection_auroc(entries, count) for count in (1, 3)}
+    for count in (1, 3):
+        yield f"{count} nuclei edited", detection_auroc(entries, count)

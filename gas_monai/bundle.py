@@ -60,8 +60,9 @@ class Bundle:
 
     def provide(self, key: str, built: object) -> None:
         """Uses an object that already exists for `key`."""
-        self._workflow.parser.parse()
-        self._workflow.parser.ref_resolver.resolved_content[key] = built
+        from gas_monai.engines.workflow import provide
+
+        provide(self._workflow, {key: built})
 
     def run(self) -> Any:
         return self._resolve(self._workflow.run)[-1]

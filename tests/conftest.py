@@ -6,9 +6,10 @@ import pytest
 from hypothesis import settings
 
 from gas_monai import api
+from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.cli.main import main
 from gas_monai.slides.phantom import draw_phantom
-from tests.support import PLANTED_ENCODER, planted_cohort
+from tests.support import PLANTED_ENCODER, QUICK_GAN, graded_folders, planted_cohort, unpaired_folders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -67,6 +68,16 @@ def classifier(planted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
     api.crossval(planted[0] / "bags", folder, task="margin", train_on="generated", folds=2, epochs=12)
     return folder
+
+
+@pytest.fixture
+def quick(planted, tmp_path):
+    """Settings for a few steps of training, by bundle."""
+    return {
+        GENERATION: {"dataset_dir": unpaired_folders(tmp_path / "unpaired"), **QUICK_GAN},
+        ASSESSMENT: {"dataset_dir": graded_folders(tmp_path / "graded"), "depth": 3, "epochs": 1, "batch_size": 2},
+        SUPPORT: {"dataset_dir": planted[0] / "bags", "train_on": "frozen", "epochs": 2},
+    }
 
 
 @dataclass

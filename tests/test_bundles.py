@@ -72,10 +72,12 @@ def config_arguments(folder):
 
 
 @pytest.mark.parametrize("name", BUNDLES)
-def test_configs_have_monais_properties_and_one_network(name):
+def test_configs_have_monais_properties_and_one_network(name, quick, small_slide, classifier):
     configs = bundle_folder(name) / "configs"
-    for file, kind in (("train.json", "train"), ("inference.json", "infer")):
-        workflow = monai_bundle.ConfigWorkflow(str(configs / file), workflow_type=kind, logging_file=False)
+    inference = {"dataset_dir": small_slide} | ({"weights": classifier} if name == SUPPORT else {})
+    for kind, settings in (("train", {}), ("train", quick[name]), ("infer", {}), ("infer", inference)):
+        file = "train.json" if kind == "train" else "inference.json"
+        workflow = monai_bundle.ConfigWorkflow(str(configs / file), workflow_type=kind, logging_file=False, **settings)
         workflow.initialize()
         assert workflow.check_properties() == []
     assert read_json(configs / "train.json")["network_def"] == read_json(configs / "inference.json")["network_def"]

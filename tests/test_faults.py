@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import tifffile
 
-from gas_monai.files import exclusive, write_text
 from gas_monai.errors import GasError
+from gas_monai.files import exclusive, write_text
 from gas_monai.slides.phantom import save_slide
 from tests.processes import running, wait_for
 from tests.support import GAS, PLANTED_ENCODER, read_all, read_rows, tissue_field, write_tiff

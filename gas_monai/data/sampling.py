@@ -48,7 +48,7 @@ def sample_tiles(tiling: Tiling, count: int, rng: np.random.Generator) -> list[T
     if tiling.slide.is_tile:
         return [Tile(tiling.grid.bounds, tiling.slide.read(tiling.grid.bounds, tiling.grid.mpp), Verdict.KEPT)]
     shuffled: list[Region] = [tiling.regions[index] for index in rng.permutation(len(tiling.regions))]
-    shuffled.sort(key=lambda region: region.area < tiling.grid.tile_px**2)  # slivers at the edge come last
+    shuffled.sort(key=lambda region: tiling.tissue_share(region) < 0.5)  # the edge of the section comes last
     tiles = list(islice((tile for tile in map(tiling.read, shuffled) if tile.verdict is Verdict.KEPT), count))
     if not tiles:
         raise GasError(f"{tiling.slide.path}: every tile is background or blurred. Rescan it or leave it out.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from torchstain.normalizers import MacenkoNormalizer, ReinhardNormalizer
+from torchstain.base.normalizers import MacenkoNormalizer, ReinhardNormalizer
 
 from gas_monai.errors import GasError
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.progress import progress_bar
 from gas_monai.data.provenance import companion_records, once, recipe
 from gas_monai.data.quality_labels import OVERALL
 from gas_monai.data.sampling import open_entry, spread_over_slide
 from gas_monai.engines.quality import POOR_BELOW, QualityScorer, overlay
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region
+from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import GREEN, RED, Annotation, captioned, heat_map, write_geojson
 from gas_monai.slides.tiling import Tiling
 from gas_monai.slides.writer import save_png

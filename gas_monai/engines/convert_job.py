@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from gas_monai import SYNTHETIC_NOTICE
+from gas_monai.data.provenance import once, recipe
 from gas_monai.data.sampling import open_entry
-from gas_monai.progress import progress_bar
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.devices import network_map
-from gas_monai.data.provenance import once, recipe
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region
+from gas_monai.progress import progress_bar
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, RED, Annotation, heat_map, write_geojson
 from gas_monai.slides.reader import is_plain_image

@@ -18,8 +18,8 @@ from gas_monai.errors import GasError
 from gas_monai.files import exclusive
 from gas_monai.report.page import format_figure, write_page, write_results
 from gas_monai.slides.maps import mark_synthetic
-from gas_monai.stats.faithfulness import MAX_AUROC_DROP, measure_faithfulness, summarise_faithfulness
 from gas_monai.stats.change import FLAG_THRESHOLD
+from gas_monai.stats.faithfulness import MAX_AUROC_DROP, measure_faithfulness, summarise_faithfulness
 from gas_monai.stats.paired import mean_by, paired_test
 from gas_monai.stats.realism import FeatureSet, fid, kid
 from gas_monai.tables.manifest import Entry

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from gas_monai.data.bags import Bag, bag_of, write_bag
-from gas_monai.progress import progress_bar
 from gas_monai.data.provenance import companion_records, once, recipe
 from gas_monai.data.sampling import open_entry, tile_view
 from gas_monai.engines.conversion import Conversion, Converter
@@ -20,6 +19,7 @@ from gas_monai.errors import GasError
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region
 from gas_monai.networks.encoders import TileEncoder, encoder_identity
+from gas_monai.progress import progress_bar
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.tiling import Tile, Tiler, Tiling
 from gas_monai.slides.writer import BLOCK_PX

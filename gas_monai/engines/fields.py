@@ -11,10 +11,10 @@ from PIL import Image
 from gas_monai.data.sampling import open_entry, sample_tiles, spread
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.encoding import BatchRunner
-from gas_monai.slides.resample import resized
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.networks.encoders import TileEncoder
+from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.stats.realism import FeatureSet
 from gas_monai.tables.manifest import Entry

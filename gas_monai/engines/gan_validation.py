@@ -12,11 +12,11 @@ from ignite.engine import Events
 from gas_monai.data.domains import TrainingDomains
 from gas_monai.data.sampling import spread
 from gas_monai.engines.conversion import Converter
-from gas_monai.slides.resample import resized
 from gas_monai.engines.fields import CropEncoder, Field, FieldSampler
 from gas_monai.engines.gan_trainer import ContrastiveGanTrainer
 from gas_monai.engines.training_run import TrainingRun
 from gas_monai.slides.maps import mark_synthetic
+from gas_monai.slides.resample import resized
 from gas_monai.stats.faithfulness import measure_faithfulness, summarise_faithfulness, unfaithfulness
 from gas_monai.stats.realism import FeatureSet, kid
 
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class GanValidation:
+    """A checkpoint may use `limit_share` of each faithfulness limit; the rest is margin for patients not seen."""
+
     def __init__(
         self,
         run: TrainingRun,
@@ -34,9 +36,10 @@ class GanValidation:
         encoder: CropEncoder,
         facts: Mapping[str, Any],
         interval: int = 1,
+        limit_share: float = 0.6,
     ) -> None:
         self._run, self._domains, self._sampler, self._encoder = run, domains, sampler, encoder
-        self._facts, self._interval = facts, interval
+        self._facts, self._interval, self._limit_share = facts, interval, limit_share
         self._best = [math.inf, math.inf]  # excess over the faithfulness limits, then KID
 
     def state_dict(self) -> dict[str, list[float]]:
@@ -91,12 +94,12 @@ class GanValidation:
         ]
         self._run.log_picture(np.vstack([rows[0], mark_synthetic(rows[1])]), synthetic=True)
 
-        standing = [max(metrics["unfaithfulness"], 1.0), distance]
+        standing = [max(metrics["unfaithfulness"] / self._limit_share, 1.0), distance]
         if standing < self._best:
             self._best = standing
             finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
             self._run.keep(trainer.averaged, **self._facts, faithful=standing[0] <= 1, validation=finite)
         if is_last and self._best[0] > 1:
             log.warning(
-                "No epoch met the faithfulness limits; the one that came nearest is kept. Raise loss_weights#nuclei."
+                "No epoch met the faithfulness limits; the one that came nearest is kept. Raise loss_weights#ranking."
             )

@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 import sys
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from types import TracebackType
@@ -15,8 +16,8 @@ from monai.bundle import ConfigWorkflow
 from gas_monai.engines.devices import reuse_freed_memory
 from gas_monai.errors import GasError, describe, expected_cause
 
-
-_STANDARD_IDS = {"run", "bundle_root", "device", "dataset_dir", "dataset", "network", "slide_classifier"}
+_SET_BY_MONAI = {"run", "bundle_root", "device", "dataset_dir", "save_execute_config"}
+_NEED_DATA = ("dataset", "evaluator", "train::dataset", "train::trainer")
 
 
 def _running() -> Any:
@@ -49,27 +50,42 @@ def prepare(seed: int | None = None) -> None:
     if (workflow := _running()) is None:
         return
     settings = config_of(workflow)
-    used = set(re.findall(r"@(\w+)", json.dumps(settings)))
-    shipped = {key for file in workflow.config_root_path.glob("*.json") for key in _entry_points(file)}
-    for key in sorted(settings.keys() - used - shipped - {"save_execute_config", workflow.run_id}):
-        guess = get_close_matches(key, used, n=1)
-        raise GasError(
-            f"Nothing in this bundle uses the setting {key!r}." + (f" Did you mean {guess[0]!r}?" if guess else "")
-        )
+    _refuse_unused(settings, workflow.config_root_path)
     if settings.get("bundle_root") == ".":
         workflow.parser["bundle_root"] = str(workflow.config_root_path.absolute().parent)
+    if settings.get("dataset_dir") is None:
+        provide(workflow, dict.fromkeys(_NEED_DATA, _AwaitingData()))
 
 
-def _entry_points(file: Path) -> set[str]:
-    """Ids of a config file that exist to be run or fetched, which is why nothing need refer to them."""
-    content = json.loads(file.read_bytes())
-    return {key for key, value in content.items() if isinstance(value, dict | list) or key in _STANDARD_IDS}
+def provide(workflow: Any, built: Mapping[str, object]) -> None:
+    """Has the config use objects that already exist, until it is next changed."""
+    workflow.parser.parse()
+    workflow.parser.ref_resolver.resolved_content.update(built)
+
+
+def _refuse_unused(settings: Mapping[str, Any], configs: Path) -> None:
+    used = set(re.findall(r"@(\w+)", json.dumps(settings)))
+    files = [json.loads(file.read_bytes()) for file in configs.glob("*.json")]
+    for key in sorted(settings.keys() - used - _SET_BY_MONAI):
+        # What is run or fetched by its id has nothing that refers to it.
+        if not any(
+            key in file and (file[key] == settings[key] or isinstance(file[key], dict | list)) for file in files
+        ):
+            guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(key, used, n=1))
+            raise GasError(f"Nothing in this bundle uses the setting {key!r}.{guess}")
 
 
 def required(name: str, value: Any) -> Any:
     if value is None:
         raise GasError(f"The setting {name} has no default. Pass it as --{name} VALUE.")
     return value
+
+
+class _AwaitingData:
+    """Stands for what cannot be built without data, so that MONAI can inspect a bundle before it is given any."""
+
+    def run(self) -> None:
+        required("dataset_dir", None)
 
 
 def _report_in_one_line(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

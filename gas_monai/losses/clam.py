@@ -28,7 +28,7 @@ class ClamLoss(nn.Module):
         used = torch.arange(k, device=labels.device) < inside.sum(2, keepdim=True) // 2
         each_class = torch.arange(classes, device=labels.device)[:, None]
         losses = -output.tile_logits.float().log_softmax(2)
-        is_true = each_class.T == labels[:, None]
+        is_true = labels[:, None] == each_class.T
 
         def mean(values: Tensor) -> Tensor:
             return (values * used).sum(2) / used.sum(2).clamp_min(1)

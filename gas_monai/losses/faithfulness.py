@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS, MIN_CONTRAST
 
-
 _LEAST_DENSITY_KEPT = 0.5
 
 

@@ -60,6 +60,9 @@ class Clam(nn.Module):
         self.branches = nn.Linear(attention_width, len(classes) if multi_branch else 1)
         self.bag_heads = nn.Linear(hidden_width, len(classes))
         self.tile_heads = nn.Linear(hidden_width, 2 * len(classes))
+        # From a random start, a class's branch can settle on looking away from its lesion, and mislead its map.
+        for parameter in (*self.branches.parameters(), *self.bag_heads.parameters()):
+            nn.init.zeros_(parameter)
 
     def forward(self, image: Tensor) -> Tensor:
         """Probabilities for bags of equal size, given channels first as MONAI has it: (bags, width, tiles)."""

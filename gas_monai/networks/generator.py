@@ -1,7 +1,5 @@
 """The generator: an encoder, an AdaIN style neck driven by a text embedding, and a decoder with skips."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
@@ -122,7 +120,7 @@ class Generator(nn.Module):
                 module.padding_mode = mode  # type: ignore[assignment]
 
     @torch.jit.unused
-    def calibrated(self, crops: Tensor) -> Generator:
+    def calibrated(self, crops: Tensor) -> "Generator":
         """A copy for one slide, with statistics taken once from `crops` of its tissue."""
         network = copy.deepcopy(self).train().requires_grad_(False)
         for layer in network.normed_layers():
@@ -133,7 +131,7 @@ class Generator(nn.Module):
         return network.eval()
 
     @torch.jit.unused
-    def folded(self) -> Generator:
+    def folded(self) -> "Generator":
         """A faster copy, whose output is the same farther than `halo` from the border."""
         network = copy.deepcopy(self).eval().requires_grad_(False)
         style = network.style_mlp(network.text_embedding)

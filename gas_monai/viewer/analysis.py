@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gas_monai.progress import progress_bar
 from gas_monai.data.tile_job import VERDICT_COLOURS
 from gas_monai.engines.assess_job import score_slide
 from gas_monai.engines.classify_job import SlideClassifier, describe_prediction
@@ -19,6 +18,7 @@ from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.convert_job import ConvertJob, companions
 from gas_monai.engines.quality import QualityScorer, overlay
 from gas_monai.geometry import Region
+from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import Annotation, feature_collection
 from gas_monai.slides.writer import is_synthetic
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.faithfulness import detection_auroc
+from gas_monai.engines.fields import FieldSampler
 from gas_monai.slides.phantom import draw_phantom
 from gas_monai.stats.faithfulness import (
     MAX_AUROC_DROP,
@@ -12,7 +13,6 @@ from gas_monai.stats.faithfulness import (
     measure_faithfulness,
     summarise_faithfulness,
 )
-from gas_monai.engines.fields import FieldSampler
 from gas_monai.tables.manifest import read_manifest
 from tests.support import PLANTED_ENCODER, read_json, save_image, unpaired_folders, write_rows
 

@@ -94,7 +94,7 @@ def test_crops_come_from_whole_slides_too(slide, small_slide):
 
 
 def test_the_most_realistic_of_the_faithful_epochs_is_kept(folders, monkeypatch):
-    harm, distance = iter([0.5, 0.9, 1.5, 0.2]), iter([0.3, 1.0, 0.2, 0.1, 0.25])  # the second is the frozen input's
+    harm, distance = iter([0.3, 0.5, 1.5, 0.2]), iter([0.3, 1.0, 0.2, 0.1, 0.25])  # the second is the frozen input's
     monkeypatch.setattr(gan_validation, "unfaithfulness", lambda _: next(harm))
     monkeypatch.setattr(gan_validation, "kid", lambda *_: Estimate(next(distance)))
     training(folders, epochs=4, steps_per_epoch=1, output_dir="run").run()

@@ -12,20 +12,11 @@ from ignite.engine import Events
 from mlflow import MlflowClient
 
 from gas_monai import api
-from gas_monai.bundle import ASSESSMENT, BUNDLES, GENERATION, SUPPORT, Bundle
+from gas_monai.bundle import BUNDLES, GENERATION, SUPPORT, Bundle
 from gas_monai.engines.weights import Weights
 from gas_monai.errors import GasError
 from tests.processes import free_port, running, wait_for
-from tests.support import QUICK_GAN, bundle_command, graded_folders, read_json, unpaired_folders
-
-
-@pytest.fixture
-def quick(planted, tmp_path):
-    return {
-        GENERATION: {"dataset_dir": unpaired_folders(tmp_path / "unpaired"), **QUICK_GAN},
-        ASSESSMENT: {"dataset_dir": graded_folders(tmp_path / "graded"), "depth": 3, "epochs": 1, "batch_size": 2},
-        SUPPORT: {"dataset_dir": planted[0] / "bags", "train_on": "frozen", "epochs": 2},
-    }
+from tests.support import bundle_command, read_json
 
 
 @pytest.fixture(scope="module")

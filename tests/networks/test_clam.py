@@ -14,7 +14,10 @@ bag_sizes = st.lists(st.integers(1, 25), min_size=1, max_size=5)
 
 def network_and_bags(sizes, multi_branch):
     torch.manual_seed(0)
-    return Clam(6, "abc", multi_branch, 16, 8).eval(), [torch.randn(size, 6) for size in sizes]
+    network = Clam(6, "abc", multi_branch, 16, 8).eval()
+    for layer in (network.branches, network.bag_heads):
+        layer.reset_parameters()
+    return network, [torch.randn(size, 6) for size in sizes]
 
 
 def equation_3(network, bag):

@@ -1,0 +1,35 @@
+"""`python -m benchmarks [NAME ...]`: runs benchmarks, prints their figures and saves them in benchmarks/results/."""
+
+import argparse
+import importlib
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from gas_monai.report.page import plain, write_results
+
+NAMES = ("convert", "interfaces", "modules", "viewer", "training", "equal_time", "faithfulness", "unseen_faults")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")
+    parser.add_argument("--data", type=Path, default=os.environ.get("GAS_TEST_DATA"), help="default: GAS_TEST_DATA")
+    parser.add_argument("--work", type=Path, help="keeps the slides that are built, for the next run")
+    arguments = parser.parse_args()
+    if not arguments.data or not set(arguments.names) <= set(NAMES):
+        parser.error(f"name the test data with --data or GAS_TEST_DATA, and benchmarks among {', '.join(NAMES)}")
+    with tempfile.TemporaryDirectory() as temporary:
+        work = (arguments.work or Path(temporary)).resolve()
+        work.mkdir(exist_ok=True)
+        for name in arguments.names or NAMES:
+            results = {}
+            for label, figures in importlib.import_module(f"benchmarks.{name}").run(arguments.data.resolve(), work):
+                results[label] = figures
+                rounded = json.loads(json.dumps(plain(figures)), parse_float=lambda text: float(f"{float(text):.4g}"))
+                print(f"{name}: {label}: {json.dumps(rounded)}", flush=True)
+                write_results(Path(__file__).parent / "results" / f"{name}.json", results)
+
+
+main()

@@ -1,0 +1,73 @@
+"""Timing in this process and of whole commands."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from gas_monai.bundle import GENERATION, Bundle
+
+Figure = tuple[str, Mapping[str, Any]]
+
+# Runs its arguments as a command and prints the peak memory. A child of this large process would inherit its peak.
+_SUPERVISOR = (
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:], stdout=sys.stderr);"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+)
+
+
+def seconds(work: Callable[[], object], repeats: int = 1, warm_up: bool = False) -> float:
+    """The quickest of `repeats`."""
+    if warm_up:
+        work()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def whole_process(*command: object) -> dict[str, float]:
+    """Wall time from start to exit, and peak resident memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        result = subprocess.run(
+            [sys.executable, "-c", _SUPERVISOR, *map(str, command)], cwd=folder, capture_output=True, text=True
+        )
+        elapsed = time.perf_counter() - start
+    if result.returncode:
+        raise RuntimeError(result.stderr[-2000:])
+    return {"seconds": elapsed, "peak_gib": int(result.stdout) / (2**30 if os.uname().sysname == "Darwin" else 2**20)}
+
+
+def gas(*arguments: object) -> dict[str, float]:
+    """Relative paths lie in a folder that is removed afterwards."""
+    return whole_process(sys.executable, "-m", "gas_monai", *arguments)
+
+
+@cache
+def paper_tile_seconds() -> float:
+    """The baseline: the published generator alone, eager, in float32, on one 512 px tile."""
+    network, tile = Bundle(GENERATION, ["train.json", "paper.json"])["network_def"].eval(), torch.rand(1, 3, 512, 512)
+    with torch.inference_mode():
+        return seconds(lambda: network(tile), repeats=3, warm_up=True)
+
+
+@cache
+def matrix_gflops(precision: str) -> float:
+    matrix = torch.rand(2048, 2048).to(getattr(torch, precision))
+    return 2 * 2048**3 / 1e9 / seconds(lambda: matrix @ matrix, repeats=5, warm_up=True)
+
+
+def gflop(network: torch.nn.Module, side: int) -> float:
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        network(torch.zeros(1, 3, side, side, dtype=next(network.parameters()).dtype))
+    return counter.get_total_flops() / 1e9
