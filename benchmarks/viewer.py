@@ -48,7 +48,8 @@ def run(data: Path, work: Path) -> Iterator[Figure]:
             start = time.perf_counter()
             page.evaluate("hash => location.hash = hash", f"#/slide/{slide_id('viewed.svs')}")
             page.wait_for_function(
-                "() => { const c = document.querySelector('.main-pane .canvas canvas'); return c?.getContext('2d').getImageData(c.width / 2, c.height / 2, 1, 1).data[3] === 255; }"
+                "() => { const c = document.querySelector('.main-pane .canvas canvas');"
+                "return c?.getContext('2d').getImageData(c.width / 2, c.height / 2, 1, 1).data[3] === 255; }"
             )
             yield "first view in Chromium", {"seconds": time.perf_counter() - start}
         client.post(f"/api/slides/{slide_id('viewed.svs')}/prepare")

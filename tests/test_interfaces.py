@@ -114,14 +114,7 @@ def test_monai_label(slide, expected, planted, classifier, small_slide):
 
 def test_monai_deploy_returns_a_derived_dicom_series(slide, expected, classifier, monkeypatch):
     python = python_for("deploy")
-    to_dicom = (
-        "import sys; from wsidicomizer import WsiDicomizer, SourceIdentifier; from wsidicom.codec import Jpeg2kSettings;"
-        "from wsidicomizer.metadata import WsiDicomizerMetadata as M; from wsidicom.metadata import *; from wsidicom.geometry import SizeMm;"
-        "WsiDicomizer.convert(sys.argv[1], 'in', M(patient=Patient(name='切片'), equipment=Equipment(device_serial_number='SECRET'),"
-        " pyramid=Pyramid(Image(pixel_spacing=SizeMm(0.0005, 0.0005)), [])), encoding=Jpeg2kSettings(levels=0),"
-        " preferred_source=SourceIdentifier.OPENSLIDE)"
-    )
-    subprocess.run([python, "-c", to_dicom, slide], check=True)
+    subprocess.run([python, Path(__file__).with_name("write_dicom.py"), slide, "in"], check=True)
     shutil.copytree(classifier, "models/gas_support")
     monkeypatch.setenv("GAS_LOSSLESS", "1")
     subprocess.run([python, "-m", "gas_monai.deploy", "-i", "in", "-o", "out", "-m", "models"], check=True)

@@ -32,11 +32,9 @@ def check(manifest: Path) -> None:
                 log.warning("%s %s has no %s slide.", column, part, " or ".join(absent))
     if not any(key in entries[0].cells for key in ("case_id", "patient_id")):
         log.warning("There is no case_id column, so each slide counts as a patient of its own.")
-    files = Counter(entry.features or (entry.path, entry.domain) for entry in entries if entry.features or entry.path)
-    if repeated := [key for key, count in files.items() if count > 1]:
-        raise GasError(
-            f"{manifest}: lists {repeated[0] if isinstance(repeated[0], Path) else repeated[0][0]} more than once. Keep one row."
-        )
+    files = Counter((entry.features or entry.path, entry.domain) for entry in entries)
+    if repeated := [file for (file, _), count in files.items() if file and count > 1]:
+        raise GasError(f"{manifest}: lists {repeated[0]} more than once. Keep one row.")
     if missing := [
         f for entry in entries for f in (entry.path, entry.features, entry.nuclei_mask) if f and not f.is_file()
     ]:

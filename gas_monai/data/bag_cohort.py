@@ -46,7 +46,7 @@ def find_bag(entry: Entry, folder: Path | None) -> Path:
 
 
 class BagCohort:
-    """`train_on` lists the domains that the task may train on, and `test_on` those it is tested on (default: the same)."""
+    """`train_on` lists the domains that the task may train on; `test_on`, those it is tested on if they differ."""
 
     def __init__(
         self,
@@ -106,7 +106,8 @@ class BagCohort:
             origin = {**bag.origin, "feature_width": bag.features.shape[1]}
             if entry.domain and "generator" in origin and bool(origin["generator"]) != (entry.domain == "generated"):
                 raise GasError(
-                    f"{entry.features}: was {'' if origin['generator'] else 'not '}converted, but its domain is {entry.domain}."
+                    f"{entry.features}: was {'' if origin['generator'] else 'not '}converted, "
+                    f"but its domain is {entry.domain}."
                 )
             for key, value in origin.items():
                 scope = f"generator for {entry.domain}" if key == "generator" and entry.domain != self.domain else key

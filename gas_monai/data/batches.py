@@ -7,7 +7,7 @@ import numpy as np
 
 
 class ShuffledBatches:
-    """`fetch` turns indices into a batch. With `weights`, items are drawn that often, as nearly as whole numbers allow."""
+    """`fetch` turns indices into a batch. With `weights`, items are drawn that often, as nearly as can be."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from gas_monai.data.domains import TrainingDomains
-from gas_monai.data.sampling import open_entry, sample_tiles
+from gas_monai.data.sampling import open_entry, read_nuclei, sample_tiles
 from gas_monai.parallel import thread_map
 from gas_monai.slides.resample import padded_to
 from gas_monai.slides.tiling import Tiler
@@ -34,13 +34,20 @@ class _VisitPool:
         self._visits: dict[int, tuple[int, list[np.ndarray]]] = {}
 
     def tiles(self, slot: int, step: int) -> list[np.ndarray]:
+        """RGB, and a fourth channel that is 1 on drawn nuclei."""
         visit = (step + slot * self._lifetime) // (self.slots * self._lifetime) * self.slots + slot
         if self._visits.get(slot, (None,))[0] != visit:
-            with open_entry(self._entries[visit % len(self._entries)], self._tile_mpp) as slide:
+            entry = self._entries[visit % len(self._entries)]
+            with open_entry(entry, self._tile_mpp) as slide:
                 tiling = self._tiler(slide)
                 tiles = sample_tiles(tiling, _TILES_A_VISIT, np.random.default_rng([*self._seed, visit]))
-            gain = (*tiling.tissue.white_balance.tolist(), 0)
-            self._visits[slot] = visit, [cv2.multiply(tile.pixels, gain) for tile in tiles]
+            gain, nuclei = (*tiling.tissue.white_balance.tolist(), 0), read_nuclei(entry, tiling)
+            layers = [
+                np.dstack([cv2.multiply(tile.pixels, gain), np.zeros_like(tile.pixels[..., 0])]) for tile in tiles
+            ]
+            for tile, layered in zip(tiles, layers, strict=True) if nuclei is not None else ():
+                layered[..., 3] = nuclei[tile.region.within(tiling.grid.bounds)]  # type: ignore[index]
+            self._visits[slot] = visit, layers
         return self._visits[slot][1]
 
 
@@ -85,14 +92,16 @@ class UnpairedCrops:
         yield from thread_map(self.__getitem__, range(self._first_step, self._first_step + self.steps), workers=1)
 
     def __getitem__(self, step: int) -> dict[str, np.ndarray]:
-        """RGB bytes (crops, height, width, 3) for each domain."""
+        """RGB bytes (crops, height, width, 3) for each domain, and the frozen crops' nucleus masks."""
         rng = np.random.default_rng([*self._seed, step])
-        frozen = []
+        frozen, nuclei = [], []
         for _ in range(self.slides_per_batch):
             stain = _stain_table(rng, self.stain_jitter)
-            frozen += [cv2.LUT(crop, stain) for crop in self._crops("frozen", step, self.crops_per_slide, rng)]
-        ffpe = [crop for _ in frozen for crop in self._crops("ffpe", step, 1, rng)]
-        return {"frozen": np.stack(frozen), "ffpe": np.stack(ffpe)}
+            for crop in self._crops("frozen", step, self.crops_per_slide, rng):
+                frozen.append(cv2.LUT(crop[..., :3], stain))
+                nuclei.append(crop[..., 3])
+        ffpe = [crop[..., :3] for _ in frozen for crop in self._crops("ffpe", step, 1, rng)]
+        return {"frozen": np.stack(frozen), "ffpe": np.stack(ffpe), "nuclei": np.stack(nuclei)}
 
     def _crops(self, domain: str, step: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         pool = self._pools[domain]
@@ -109,17 +118,19 @@ def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.nda
         crop = tile[y : y + side, x : x + side]
         if (crop[::4, ::4, 1] < 215).mean() > 0.4:
             break
-    return np.ascontiguousarray(np.rot90(crop[:, ::-1] if rng.random() < 0.5 else crop, rng.integers(4)))
+    return np.ascontiguousarray(np.rot90(crop[:, ::-1] if rng.random() < 0.5 else crop, int(rng.integers(4))))
 
 
 def _fragments(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A few nuclei alone on glass, as at the edge of a section. Training tiles have hardly any."""
+    crop = np.ascontiguousarray(crop[..., :3])
     stain, kept = cv2.blur(haematoxylin(crop), (7, 7)), np.zeros(crop.shape[:2], np.float32)
     for y, x in rng.choice(np.argwhere(stain >= np.quantile(stain, 0.97)), rng.integers(1, 5)).tolist():
         cv2.circle(kept, (x, y), int(rng.integers(5, 12)), 1.0, -1)
     kept = cv2.GaussianBlur(kept, (3, 3), 0.7)
     inside = cv2.GaussianBlur(crop, (0, 0), rng.uniform(0.3, 3))
-    return cv2.blendLinear(inside, np.full_like(crop, rng.integers(238, 252)), kept, 1 - kept)
+    alone = cv2.blendLinear(inside, np.full_like(crop, rng.integers(238, 252)), kept, 1 - kept)
+    return np.dstack([alone, np.zeros_like(alone[..., 0])])
 
 
 def _stain_table(rng: np.random.Generator, jitter: float) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
@@ -20,6 +21,18 @@ Item = TypeVar("Item")
 
 def open_entry(entry: Entry, tile_mpp: float | None = None) -> Slide:
     return open_slide(entry.file, entry.mpp, tile_mpp)
+
+
+def read_nuclei(entry: Entry, tiling: Tiling) -> np.ndarray | None:
+    """The entry's mask of drawn nuclei, if it has one, at the grid's scale."""
+    if entry.nuclei_mask is None:
+        return None
+    with Image.open(entry.nuclei_mask) as image:
+        if image.size != (tiling.slide.width, tiling.slide.height):
+            raise GasError(f"{entry.nuclei_mask}: is not the size of {entry.file.name}. A mask must match its image.")
+        mask = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image) > 0
+    bounds = tiling.grid.bounds
+    return cv2.resize(mask.astype(np.uint8), (bounds.width, bounds.height), interpolation=cv2.INTER_NEAREST_EXACT) > 0
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:

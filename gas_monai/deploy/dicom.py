@@ -83,7 +83,7 @@ def write_derived_series(source_path: Path, folder: Path) -> None:
 
 
 def _mark_derived(path: Path) -> None:
-    """wsidicom always calls the base level ORIGINAL. The two words take the same room, so the header is edited in place."""
+    """wsidicom always calls the base level ORIGINAL. Padded, the two are as long, so it is edited in place."""
     with path.open("r+b") as file:
         pydicom.dcmread(file, stop_before_pixels=True)
         length = file.tell()

@@ -133,7 +133,8 @@ class AssessJob:
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         means = ", ".join(f"{column} {value:.2f}" for column, value in record["mean"].items())
         extent = f"quick mode: a sample of {record['tiles_scored']} of " if self.quick else ""
-        return f"{entry.file.name}: {means}; {record['poor_share'][OVERALL]:.0%} of the tissue is poor ({extent}{record['tissue_tiles']} tiles)."
+        poor = record["poor_share"][OVERALL]
+        return f"{entry.file.name}: {means}; {poor:.0%} of the tissue is poor ({extent}{record['tissue_tiles']} tiles)."
 
     def finish(self, done: object) -> None:
         """The two tables cover every slide in the folder that these weights scored, in this run or an earlier one."""

@@ -153,7 +153,8 @@ class CaseJob:
         predicted = f"; prediction {record['prediction']['predicted']}" if record["prediction"] else ""
         return (
             f"{self._paths(entry)['report']}: {record['conversion']['tiles_converted']} tiles converted (synthetic), "
-            f"{record['conversion']['tiles_flagged']} flagged; quality {before:.2f} -> {after:.2f}{predicted}. Research use only."
+            f"{record['conversion']['tiles_flagged']} flagged; quality {before:.2f} -> {after:.2f}{predicted}. "
+            "Research use only."
         )
 
     def finish(self, done: object) -> None:

@@ -48,7 +48,7 @@ class Classifier:
         self.weights_sha256 = hashlib.sha256("".join(member.sha256 for member in members).encode()).hexdigest()
 
     def require_origin(self, origin: Mapping[str, Any], name: object) -> None:
-        """Refuses features made another way than those trained on. A model of FFPE is meant to meet converted slides."""
+        """Refuses features made unlike those trained on. A model of FFPE is meant to meet converted slides."""
         for key in ("feature_width", "encoder", "mpp", "tile_px", *["generator"] * (self.origin["domain"] != "ffpe")):
             if key in origin and key in self.origin and origin[key] != self.origin[key]:
                 raise GasError(

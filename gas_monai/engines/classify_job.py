@@ -158,7 +158,8 @@ class ClassifyJob:
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         chances = ", ".join(f"{name} {value:.3f}" for name, value in record["probabilities"].items())
-        return f"{entry.slide_id}: {record['predicted']} ({chances}), from {record['tiles']} {record['domain']} tiles. Research use only."
+        tiles = f"{record['tiles']} {record['domain']} tiles"
+        return f"{entry.slide_id}: {record['predicted']} ({chances}), from {tiles}. Research use only."
 
     def finish(self, done: object) -> None:
         with exclusive(self.folder / "predictions.csv"):

@@ -3,19 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import torch
-from PIL import Image
 
-from gas_monai.data.sampling import open_entry, sample_tiles, spread
+from gas_monai.data.sampling import open_entry, read_nuclei, sample_tiles, spread
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.encoding import BatchRunner
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.networks.encoders import TileEncoder
 from gas_monai.slides.resample import resized
-from gas_monai.slides.tiling import Tiler, Tiling
+from gas_monai.slides.tiling import Tiler
 from gas_monai.stats.realism import FeatureSet
 from gas_monai.tables.manifest import Entry
 
@@ -44,24 +42,13 @@ class FieldSampler:
             with open_entry(entry, self.tile_mpp) as slide:
                 tiling = self.tiler(slide)
                 conversion = Conversion(converter, tiling) if converter else None
-                nuclei = _nuclei(entry, tiling)
+                nuclei = read_nuclei(entry, tiling)
                 count = min(self.tiles_per_slide, self.max_fields // len(entries))
                 for tile in sample_tiles(tiling, count, np.random.default_rng(0)):
                     mask = None if nuclei is None else nuclei[tile.region.within(tiling.grid.bounds)]
                     yield Field(
                         entry, tile.region, tile.pixels, mask, conversion.read(tile.region) if conversion else None
                     )
-
-
-def _nuclei(entry: Entry, tiling: Tiling) -> np.ndarray | None:
-    if entry.nuclei_mask is None:
-        return None
-    with Image.open(entry.nuclei_mask) as image:
-        if image.size != (tiling.slide.width, tiling.slide.height):
-            raise GasError(f"{entry.nuclei_mask}: is not the size of {entry.file.name}. A mask must match its image.")
-        mask = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image) > 0
-    bounds = tiling.grid.bounds
-    return cv2.resize(mask.astype(np.uint8), (bounds.width, bounds.height), interpolation=cv2.INTER_NEAREST_EXACT) > 0
 
 
 class CropEncoder:

@@ -18,7 +18,7 @@ from gas_monai.engines import distributed
 from gas_monai.engines.devices import autocast
 from gas_monai.engines.handlers import LinearDecay
 from gas_monai.engines.weights import Weights
-from gas_monai.losses.faithfulness import fading_loss, glass_loss, grid_loss, nucleus_loss, ranking_loss
+from gas_monai.losses.faithfulness import fading_loss, glass_loss, grid_loss, mask_loss, nucleus_loss, ranking_loss
 from gas_monai.losses.patchnce import PatchNCELoss
 from gas_monai.networks.discriminator import Discriminator
 from gas_monai.networks.encoders import embed_text, to_tensor
@@ -53,7 +53,7 @@ class StartingPoint:
 
 
 class ContrastiveGanTrainer(Trainer):
-    """`loss_weights` has a weight for `adversarial`, `nce`, `identity_nce`, `nuclei`, `ranking`, `fading`, `glass` and `grid`."""
+    """`loss_weights` has a weight for `adversarial`, `nce`, `identity_nce`, `masks` and each faithfulness term."""
 
     def __init__(
         self,
@@ -127,6 +127,8 @@ class ContrastiveGanTrainer(Trainer):
         terms |= {
             name: term(frozen, generated) for name, term in _FAITHFULNESS_TERMS.items() if self.loss_weights.get(name)
         }
+        if self.loss_weights.get("masks"):
+            terms["masks"] = mask_loss(torch.as_tensor(batch["nuclei"]).to(self.state.device), generated)
         total = torch.stack([self.loss_weights[name] * value for name, value in terms.items()]).sum()
         _step(self.optimizers[0], total)
         self._update_average()

@@ -73,7 +73,7 @@ class QualityScorer:
         return copy.deepcopy(self.runner.network).float().requires_grad_(False)
 
     def grad_cam(self, pixels: np.ndarray, criterion: str | None = None) -> tuple[np.ndarray, str]:
-        """Where in the tile the evidence for "poor" lies, from 0 to 1, and for which criterion: by default its worst."""
+        """Where the evidence for "poor" lies, from 0 to 1, and for which criterion: by default its worst."""
         with _EXPLAINING, torch.enable_grad():
             network, seen = self._differentiable, []
             hook = network.vit.blocks[-1].norm1.register_forward_hook(lambda _, __, output: seen.append(output))

@@ -43,7 +43,7 @@ class GasApp(MONAILabelApp):
             raise HTTPException(422, describe(error).replace(f"{path.parent}/", "")) from error
 
     def infer_wsi(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
-        """The region in one piece. Label's own cutting needs a GPU and OpenSlide, and attention needs the whole slide."""
+        """In one piece: Label's own cutting needs a GPU and OpenSlide, and attention needs the whole slide."""
         if request["model"] == "generation":
             raise HTTPException(422, "This route returns only annotations. Use /infer/generation?output=image.")
         answer = {

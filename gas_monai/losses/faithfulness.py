@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS, MIN_CONTRAST
 
+_DARKNESS_WEIGHT = 0.3
 _LEAST_DENSITY_KEPT = 0.5
 
 
@@ -14,32 +15,47 @@ def _haematoxylin(image: Tensor) -> Tensor:
     return (density.movedim(1, -1) @ image.new_tensor(HAEMATOXYLIN_WEIGHTS))[:, None]
 
 
-def _standardised_haematoxylin(image: Tensor) -> Tensor:
-    stain = _haematoxylin(image)
+def _standardised(stain: Tensor) -> Tensor:
     deviation, mean = torch.std_mean(stain, (2, 3), keepdim=True)
     return (stain - mean) / deviation.clamp_min(MIN_CONTRAST / 2)
 
 
 def nucleus_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     """Squared difference of the haematoxylin maps: lightly for single pixels, heavily at the size of a nucleus."""
-    difference = _standardised_haematoxylin(generated) - _standardised_haematoxylin(frozen)
+    difference = _standardised(_haematoxylin(generated)) - _standardised(_haematoxylin(frozen))
     return difference.square().mean() + 4 * F.avg_pool2d(difference, 4, 2).square().mean()
 
 
+def _nuclear_cues(image: Tensor) -> Tensor:
+    """Haematoxylin, by which nuclei are measured, and darkness, by which the eye finds them; both standardised."""
+    return _standardised(torch.cat([_haematoxylin(image), -image.mean(1, keepdim=True)], 1))
+
+
+def _disorder(generated: Tensor, partners: Tensor, preference: Tensor) -> Tensor:
+    """A smooth 1 − AUROC over pairs of pixels. `preference` says which of a pair should be more nuclear, if any."""
+    cues = _nuclear_cues(generated).flatten(2)
+    wrong = torch.sigmoid(-preference.sign() * (cues - cues[..., partners]) / 0.2)
+    weights = preference.abs() * cues.new_tensor([1, _DARKNESS_WEIGHT])[:, None]
+    return (weights * wrong).sum() / weights.sum().clamp_min(1)
+
+
 def ranking_loss(frozen: Tensor, generated: Tensor) -> Tensor:
-    """A smooth 1 − AUROC without masks: where the input is clearly more nuclear than elsewhere, so must the output be.
+    """Where the input is clearly more nuclear than elsewhere, so must the output be.
 
     Unlike a squared difference, it leaves the texture within nuclei and within cytoplasm free.
     """
-    evidence = F.avg_pool2d(_standardised_haematoxylin(frozen), 3, 1, 1, count_include_pad=False).flatten(1)
-    stain = _standardised_haematoxylin(generated).flatten(1)
-    partners = torch.randperm(stain.shape[1], device=stain.device)
-    gap = evidence - evidence[:, partners]
-    weights = torch.sigmoid((gap.abs() - 0.8) / 0.15) * torch.sigmoid(
-        (evidence.maximum(evidence[:, partners]) - 0.4) / 0.15
-    )
-    disorder = torch.sigmoid(-gap.sign() * (stain - stain[:, partners]) / 0.2)
-    return (weights * disorder).sum() / weights.sum().clamp_min(1)
+    cues = _nuclear_cues(F.avg_pool2d(frozen, 3, 1, 1, count_include_pad=False)).flatten(2)
+    partners = torch.randperm(cues.shape[2], device=cues.device)
+    gap, higher = cues - cues[..., partners], cues.maximum(cues[..., partners])[:, :1]
+    is_clear = torch.sigmoid((gap.abs() - 0.6) / 0.15) * torch.sigmoid((higher - 0.2) / 0.15)
+    return _disorder(generated, partners, gap.sign() * is_clear * (gap * gap[:, :1] > 0))
+
+
+def mask_loss(nuclei: Tensor, generated: Tensor) -> Tensor:
+    """The same for drawn nuclei, in the crops that have a mask; the others' masks are empty and add nothing."""
+    drawn = nuclei.flatten(1)[:, None].float()
+    partners = torch.randperm(drawn.shape[2], device=drawn.device)
+    return _disorder(generated, partners, drawn - drawn[..., partners])
 
 
 def fading_loss(frozen: Tensor, generated: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def load_backbone(name: str, input_px: int | None = None, **options: Any) -> Any
     elif is_uni:
         arguments["pretrained_cfg_overlay"] = {"hf_hub_id": repository, "url": ""}
     try:
-        model = timm.create_model(pretrained=True, **arguments)
+        model: Any = timm.create_model(pretrained=True, **arguments)
         # timm only logs the weights that a file lacks, and leaves them random.
         if file and (absent := dict(model.named_parameters()).keys() - timm.models.load_state_dict(file).keys()):
             raise KeyError(f"it lacks {min(absent)}")

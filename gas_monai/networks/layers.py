@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_EPSILON = 1e-5
-
 
 class NormedConv(nn.Module):
     """A convolution and its normalisation, which is AdaIN when `style_width` is set.
@@ -47,7 +45,7 @@ class NormedConv(nn.Module):
         return mean, variance
 
     def _scale_and_shift(self, mean: Tensor, variance: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
-        scale = torch.rsqrt(variance + _EPSILON)
+        scale = torch.rsqrt(variance + 1e-5)
         if self.affine is None:
             return scale, -mean * scale
         gamma, beta = self.affine(style).float().chunk(2)

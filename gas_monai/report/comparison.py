@@ -42,7 +42,9 @@ def compare(
     by_fold = np.array([[point_metrics(p.subset(folds == fold))["auroc"] for p in (a, b)] for fold in np.unique(folds)])
     if len(by_fold := by_fold[~np.isnan(by_fold).any(1)]) > 1:
         tests["auroc_by_fold"] = paired_test(*by_fold.T)
-    difference = {name: {"estimate": estimate, "p": p} for name, (estimate, p) in compare_metrics(a, b).items()}
+    difference: dict[str, dict[str, Any]] = {
+        name: {"estimate": estimate, "p": p} for name, (estimate, p) in compare_metrics(a, b).items()
+    }
     names = [
         path.name if paths[0].name != paths[1].name else f"{path.absolute().parent.name}/{path.name}" for path in paths
     ]
@@ -54,7 +56,7 @@ def compare(
         figures = [format_figure(metrics[name]) for metrics in results["sets"].values()]
         log.info(
             "%-11s %s -> %s; difference %s, p %s", name, *figures, format_figure(row["estimate"]), format_p(row["p"])
-        )  # type: ignore[arg-type]
+        )
     log.info("%s: the report.", Path(output) / "comparison.html")
     return results
 
@@ -70,7 +72,7 @@ def _aligned(paths: Sequence[Path], positive: str | None) -> tuple[list[str], li
         raise GasError(f"{paths[1]}: its classes are not those of {paths[0]} ({', '.join(classes)}).")
     if unpaired := {row.slide_id for row in tables[0][1]} ^ {row.slide_id for row in tables[1][1]}:
         raise GasError(
-            f"{len(unpaired)} slides, such as {min(unpaired)}, are in only one table. A paired test needs the same slides."
+            f"{len(unpaired)} slides, such as {min(unpaired)}, are in only one table. Pairs need the same slides."
         )
     ordered = [sorted(rows, key=lambda row: row.slide_id) for _, rows in tables]
     for one, other in zip(*ordered, strict=True):

@@ -96,8 +96,8 @@ class Slide:
             # OpenSlide cannot address such a level's pixels exactly, which would show as seams in converted tissue.
             addressable = (width * whole, height * whole) == (self.width, self.height)
             if min(step) > 0.9 and (addressable or mpp > WORKING_MPP):
-                break
-        return level, step
+                return level, step
+        return 0, step
 
     def _decode(self, level: int, region: Region) -> np.ndarray:
         try:

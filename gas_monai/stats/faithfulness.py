@@ -46,7 +46,7 @@ def measure_faithfulness(before: np.ndarray, after: np.ndarray, nuclei: np.ndarr
 
 def summarise_faithfulness(images: list[dict[str, float]]) -> dict[str, float]:
     """`<measure>_mean` and `<measure>_max` over the images that have the measure."""
-    summary = {}
+    summary: dict[str, float] = {}
     for name in sorted({name for image in images for name in image}):
         values = [image[name] for image in images if name in image]
         summary |= {f"{name}_mean": float(np.mean(values)), f"{name}_max": float(np.max(values))}

@@ -44,7 +44,7 @@ def entry_for(path: Path, mpp: float | None = None) -> Entry:
 
 
 def list_inputs(inputs: Inputs, mpp: float | None = None, bags: bool = False) -> list[Entry]:
-    """One entry a file. `mpp` stands in wherever a manifest gives none. With `bags`, a folder may hold those instead."""
+    """One entry a file. `mpp` stands in where a manifest gives none. With `bags`, a folder may hold those instead."""
     entries: list[Entry] = []
     for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
         if path.is_dir():

@@ -65,7 +65,7 @@ class Analysis:
             return self._foreground.submit(work).result()
 
     def prepare(self, file: SlideFile) -> None:
-        """Finds the tissue and fits the generator ahead of the first click. Refuses a slide that cannot be converted."""
+        """Fits the generator to the slide ahead of the first click. Refuses a slide that cannot be converted."""
         self._at_once(lambda: self._conversion(file))
 
     def field(self, file: SlideFile, region: Region) -> tuple[np.ndarray, float]:

@@ -34,7 +34,7 @@ class Reads:
         self._reference_labels()
 
     def note_exposure(self, slide: str, reader: str, browser: str, region: str, weights: str) -> None:
-        """Call before generated pixels are sent. Those seen without a name count against the next name in that browser."""
+        """Call before generated pixels are sent. With no name, they count against that browser's next reader."""
         viewer = reader_key(reader) if reader.strip() else f"browser:{browser}"
         row = slide, viewer, region, weights
         if not self._database.query(
@@ -44,9 +44,9 @@ class Reads:
                 connection.execute("INSERT OR IGNORE INTO exposures VALUES (?, ?, ?, ?, ?)", (*row, now()))
 
     def _exposures(self, connection: sqlite3.Connection, slide: str, viewer: str, browser: str) -> list[sqlite3.Row]:
-        connection.execute(
-            "UPDATE OR REPLACE exposures SET viewer = ? WHERE viewer = ?", (viewer, f"browser:{browser}")
-        )
+        if browser:
+            claim = "UPDATE OR REPLACE exposures SET viewer = ? WHERE viewer = ?"
+            connection.execute(claim, (viewer, f"browser:{browser}"))
         return connection.execute(
             "SELECT * FROM exposures WHERE (viewer, slide) = (?, ?) ORDER BY rowid", (viewer, slide)
         ).fetchall()
@@ -92,20 +92,15 @@ class Reads:
 
     def _reference_labels(self) -> dict[str, str]:
         """Read anew each time, since paraffin diagnoses arrive days after the reads."""
-        known, labels = {column_key(name): name for name in self.classes}, {}
+        known = {column_key(name): name for name in self.classes}
+        labels: dict[str, str] = {}
         for entry in read_manifest(self._reference) if self._reference else ():
             if written := entry.cells.get("reference") or entry.label:
-                if column_key(written) not in known:
-                    raise GasError(
-                        f"{self._reference}: {written!r} is not one of {', '.join(self.classes)}. See --classes."
-                    )
+                if (label := known.get(column_key(written))) is None:
+                    raise GasError(f"{self._reference}: {written!r} is not one of --classes {' '.join(self.classes)}.")
                 for key in (entry.slide_id, *([entry.path.name] if entry.path else [])):
                     # A name that two slides with different diagnoses share matches neither.
-                    labels[key] = (
-                        known[column_key(written)]
-                        if labels.get(key, known[column_key(written)]) == known[column_key(written)]
-                        else ""
-                    )
+                    labels[key] = label if labels.get(key, label) == label else ""
         return labels
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -118,7 +113,8 @@ class Reads:
         return rows
 
     def export(self) -> str:
-        columns = "slide reader stage diagnosis confidence reference seconds regions_converted regions weights_sha256 saved_at".split()  # noqa: SIM905
+        columns = ["slide", "reader", "stage", "diagnosis", "confidence", "reference", "seconds"]
+        columns += ["regions_converted", "regions", "weights_sha256", "saved_at"]
         return format_table(columns, ([row[column] for column in columns] for row in self._rows()))
 
     def summary(self) -> dict[str, Any]:

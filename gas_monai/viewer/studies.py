@@ -31,7 +31,7 @@ class Studies:
         return [dict(row) for row in self._database.query(statement)]
 
     def _patches(self, study: int) -> list[sqlite3.Row]:
-        statement = "SELECT patches.id, part, kind, secret FROM patches JOIN studies ON study = studies.id WHERE study = ? ORDER BY 1"
+        statement = "SELECT p.id, part, secret FROM patches p JOIN studies s ON study = s.id WHERE study = ?"
         if patches := self._database.query(statement, study):
             return patches
         raise NotFound("There is no such study.")

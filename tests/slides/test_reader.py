@@ -110,9 +110,15 @@ def test_odd_names_open():
 
 def test_a_philips_tiff_gets_its_scale_from_its_xml():
     spacing = '<Attribute Name="DICOM_PIXEL_SPACING" PMSVR="IDoubleArray">"0.00025" "0.00025"</Attribute>'
-    level = f'<Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE"><Array><DataObject ObjectType="PixelDataRepresentation">{spacing}</DataObject></Array></Attribute>'
-    image = f'<DataObject ObjectType="DPScannedImage"><Attribute Name="PIM_DP_IMAGE_TYPE" PMSVR="IString">WSI</Attribute>{spacing}{level}</DataObject>'
-    xml = f'<?xml version="1.0"?><DataObject ObjectType="DPUfsImport"><Attribute Name="PIM_DP_SCANNED_IMAGES"><Array>{image}</Array></Attribute></DataObject>'
+
+    def array(name, kind, content):
+        item = f'<DataObject ObjectType="{kind}">{content}</DataObject>'
+        return f'<Attribute Name="{name}"><Array>{item}</Array></Attribute>'
+
+    level = array("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", "PixelDataRepresentation", spacing)
+    image = f'<Attribute Name="PIM_DP_IMAGE_TYPE" PMSVR="IString">WSI</Attribute>{spacing}{level}'
+    images = array("PIM_DP_SCANNED_IMAGES", "DPScannedImage", image)
+    xml = f'<?xml version="1.0"?><DataObject ObjectType="DPUfsImport">{images}</DataObject>'
     tifffile.imwrite("p.tiff", NOISE, tile=(256, 256), software="Philips DP v1.0", description=xml, metadata=None)
     with open_slide("p.tiff") as slide:
         assert (slide.backend.name, slide.mpp) == ("openslide", pytest.approx((0.25, 0.25)))

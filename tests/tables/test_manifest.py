@@ -14,7 +14,8 @@ from gas_monai.tables.manifest import Entry, read_manifest
 from gas_monai.tables.table import read_table, write_table
 from tests.support import read_rows
 
-CLEAN = "path,case_id,label,split,mpp\nsub/a.svs,P1,benign,train,0.5\nsub/b.svs,Pé2,benign,test,0.25\nc.svs,P3,benign,val,\n"
+CLEAN = "path,case_id,label,split,mpp\nsub/a.svs,P1,benign,train,0.5\n"
+CLEAN += "sub/b.svs,Pé2,benign,test,0.25\nc.svs,P3,benign,val,\n"
 FORMS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace("0.", "0,").encode(),
     "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),

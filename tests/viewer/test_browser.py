@@ -91,7 +91,8 @@ def test_upload_by_drop_asks_for_a_missing_scale(page, client):
     assert "token" not in page.url
     content = list(save_image("a.png", tissue_field(256)).read_bytes())
     dropped = page.evaluate_handle(
-        "bytes => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(bytes)], 'dropped.png')); return t; }",
+        "bytes => { const t = new DataTransfer();"
+        "t.items.add(new File([new Uint8Array(bytes)], 'dropped.png')); return t; }",
         content,
     )
     page.dispatch_event(".page", "drop", {"dataTransfer": dropped})
@@ -139,6 +140,7 @@ def test_a_click_converts_in_place_with_a_label_and_the_original_is_one_key_away
     page.keyboard.press("ArrowRight")
     wait_for(lambda: np.abs(stage(page, 100, 300) - stage(page, 100 + 528, 300)).mean() < 3)
     page.keyboard.press("o")
+    wait_for(lambda: np.abs(stage(page, 100, 300) - stage(page, 100 + 528, 300)).mean() > 3, seconds=20)
     snap(page, "side")
 
 

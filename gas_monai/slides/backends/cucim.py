@@ -4,7 +4,7 @@ import importlib.util
 import math
 import os
 import sys
-from functools import cache
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from gas_monai.geometry import Region
 from gas_monai.slides.backends.openslide import OpenSlideBackend
 
 _JPEG, _LZW, _DEFLATE, _ADOBE_DEFLATE, _APERIO_J2K_YCBCR, _APERIO_J2K_RGB = 7, 5, 32946, 8, 33003, 33005
+_REDIRECTING = threading.Lock()
 _COMPRESSIONS = {_JPEG, _LZW, _DEFLATE, _ADOBE_DEFLATE, _APERIO_J2K_YCBCR, _APERIO_J2K_RGB}
 
 
@@ -35,18 +36,19 @@ def cucim_reads(path: Path) -> bool:
         )
 
 
-@cache
-def _image_class() -> Any:
-    """Without a GPU, cuCIM's native code prints harmless complaints about cuFile as it loads."""
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            return importlib.import_module("cucim").CuImage
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+def _open_quietly(path: Path) -> Any:
+    """Without a GPU, cuCIM's native code prints a harmless complaint about cuFile for every file that it opens."""
+    from cucim import CuImage
+
+    with _REDIRECTING, Path(os.devnull).open("wb") as nowhere:
+        sys.stdout.flush()
+        stdout = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            return CuImage(str(path))
+        finally:
+            os.dup2(stdout, 1)
+            os.close(stdout)
 
 
 class CuCimBackend(OpenSlideBackend):
@@ -54,7 +56,7 @@ class CuCimBackend(OpenSlideBackend):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._image = _image_class()(str(path))
+        self._image = _open_quietly(path)
         levels = self._image.resolutions
         sizes = [tuple(size) for size in levels["level_dimensions"]]
         self._levels = [

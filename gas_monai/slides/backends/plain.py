@@ -1,6 +1,7 @@
 """PNG, JPEG and untiled TIFF, which can only be decoded whole."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from gas_monai.slides.backends.base import believable, on_white
 MAX_PLAIN_PIXELS = 170_000_000
 _UM_PER_INCH = 25_400
 # Image.open would warn of a decompression bomb on an ordinary section; the limit above replaces that check.
-_DECODERS = {
+_DECODERS: dict[bytes, Callable[[Path], Image.Image]] = {
     b"\x89P": PngImagePlugin.PngImageFile,
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"II": TiffImagePlugin.TiffImageFile,

@@ -29,7 +29,7 @@ export class Stage extends EventTarget {
     this.element = el(".stage", this.twinPane, this.pane, this.scaleBar, zooms);
     parent.prepend(this.element);
 
-    this.viewer = this.#open(this.pane, { showNavigator: true, navigatorPosition: "BOTTOM_RIGHT", navigatorSizeRatio: 0.17, navigatorAutoFade: false, navigatorBackground: "#fff", navigatorDisplayRegionColor: "#4b3fb5" });
+    this.viewer = this.#open(this.pane, { showNavigator: true, navigatorPosition: "BOTTOM_RIGHT", navigatorWidth: 170, navigatorHeight: 120, navigatorAutoFade: false, navigatorBackground: "#fff", navigatorDisplayRegionColor: "#4b3fb5" });
     this.viewport = this.viewer.viewport;
     this.ready = new Promise((resolve) => this.viewer.world.addOnceHandler("add-item", resolve));
     this.viewer.addHandler("update-viewport", () => this.#paint());
@@ -107,7 +107,8 @@ export class Stage extends EventTarget {
         this.refresh();
         resolve(item);
       };
-      this.viewer.addTiledImage({ tileSource, x: box.x, y: box.y, width: box.width, opacity: 0, success, error: reject });
+      // Without `preload`, a layer that was hidden while the view moved stays blank when it is shown again.
+      this.viewer.addTiledImage({ tileSource, x: box.x, y: box.y, width: box.width, opacity: 0, preload: true, success, error: reject });
     });
   }
 
@@ -137,9 +138,6 @@ export class Stage extends EventTarget {
     this.divider.hidden = !swiping;
     this.divider.style.left = `${100 * this.swipeAt}%`;
     for (const item of this.generated) item.setOpacity(this.showsGenerated ? 1 : 0);
-    // The navigator has no room for a label, so it shows the original alone.
-    const overview = this.viewer.navigator.world;
-    for (let index = 1; index < overview.getItemCount(); index++) overview.getItemAt(index).setOpacity(0);
     this.#clip();
     this.#paint();
     this.dispatchEvent(new Event("change"));
