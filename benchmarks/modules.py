@@ -9,13 +9,15 @@ import torch
 from benchmarks.measure import Figure, gas, seconds
 from benchmarks.slides import build_slide, untrained_classifier
 from gas_monai import api
+from gas_monai.engines.encoding import BatchRunner
 from gas_monai.networks.encoders import DINOV2_S, load_backbone
 
 
 def bare_tiles_per_second(blocks: int, precision: str) -> float:
     """The backbone alone on batches that are already in memory, at its best batch size."""
     dtype, backbone = getattr(torch, precision), load_backbone(DINOV2_S, 224)
-    backbone.to(dtype).blocks = backbone.blocks[:blocks]
+    backbone.blocks = backbone.blocks[:blocks]
+    BatchRunner(backbone, "cpu", precision)  # tunes it as the product does
     with torch.inference_mode():
         batches = (torch.rand(size, 3, 224, 224, dtype=dtype) for size in (8, 32))
         return max(len(batch) / seconds(lambda batch=batch: backbone(batch), 3, warm_up=True) for batch in batches)

@@ -27,6 +27,11 @@ class BatchRunner:
         self.dtype: torch.dtype = getattr(torch, self.precision)
         self.batch_size = 8 if self.device.type == "cpu" else 128  # on a CPU, small batches stay in cache
         self.network: Any = network.eval().to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.device.type == "cpu" and self.precision == "bfloat16":
+            # timm's own matrix products take under half the time of torch's fused CPU attention in bfloat16.
+            for module in network.modules():
+                if hasattr(module, "fused_attn"):
+                    module.fused_attn = False  # type: ignore[assignment]
 
     @torch.inference_mode()
     def __call__(self, images: Iterable[np.ndarray]) -> np.ndarray:

@@ -75,8 +75,9 @@ class QualityScorer:
     def grad_cam(self, pixels: np.ndarray, criterion: str | None = None) -> tuple[np.ndarray, str]:
         """Where the evidence for "poor" lies, from 0 to 1, and for which criterion: by default its worst."""
         with _EXPLAINING, torch.enable_grad():
-            network, seen = self._differentiable, []
-            hook = network.vit.blocks[-1].norm1.register_forward_hook(lambda _, __, output: seen.append(output))
+            network, seen = self._differentiable, list[torch.Tensor]()
+            # What enters the last block's first norm: unlike its output, that also feeds the pooled patches.
+            hook = network.vit.blocks[-1].norm1.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
             try:
                 image = to_tensor(self._view(pixels))[None].to(self.runner.device).requires_grad_()
                 logits = network.logits(network.frozen_tokens(image))[0]

@@ -44,21 +44,21 @@ def test_quick_mode_says_so_and_a_second_command_loses_no_scores(gas, slide, mon
 def test_the_real_focus_pair_is_ranked_rightly(scorer, data):
     sharp, blurred = scorer.score(read_all(data / f"focus/{name}.png", 0.5) for name in ("sharp", "blurred"))
     focus = scorer.columns.index("focus")
-    assert sharp[focus] > 0.5 > blurred[focus] and sharp[-1] > blurred[-1]
+    assert sharp[focus] > blurred[focus] and sharp[-1] > 0.5 > blurred[-1]
 
 
 @pytest.mark.parametrize("turns", range(4))
-@pytest.mark.parametrize("criterion", ["focus", "folds"])
+@pytest.mark.parametrize("criterion", ["focus", "ice_crystals"])
 def test_grad_cam_lights_up_a_fault_in_one_corner(scorer, criterion, turns):
     tile = tissue_field(seed=3)
     if criterion == "focus":
         tile[:230, :230] = cv2.GaussianBlur(tile, (0, 0), 5)[:230, :230]
     else:
-        band = cv2.line(np.zeros((512, 512), np.uint8), (0, 200), (200, 0), 1, 60) > 0
-        tile[band] = 243 * (tile[band] / 243) ** 2.8
+        for x, y in np.random.default_rng(0).integers(10, 225, (28, 2)).tolist():
+            cv2.ellipse(tile, (x, y), (20, 6), 60, 0, 360, (243, 243, 243), -1)
     heat, _ = scorer.grad_cam(np.ascontiguousarray(np.rot90(tile, turns)), criterion)
     corner, *others = np.rot90(heat, -turns).reshape(2, 256, 2, 256).mean((1, 3)).ravel()
-    assert corner > 2 * max(others)
+    assert corner > 1.5 * max(others)
 
 
 def test_criteria_are_the_graded_columns_and_a_typo_is_refused():

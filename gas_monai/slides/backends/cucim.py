@@ -1,9 +1,9 @@
 """cuCIM: the faster decoder for Aperio and plain tiled TIFF. It misreports scale, so OpenSlide supplies that."""
 
+import ctypes
 import importlib.util
 import math
 import os
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -37,18 +37,18 @@ def cucim_reads(path: Path) -> bool:
 
 
 def _open_quietly(path: Path) -> Any:
-    """Without a GPU, cuCIM's native code prints a harmless complaint about cuFile for every file that it opens."""
-    from cucim import CuImage
-
+    """cuCIM's native code prints harmless complaints, about cuFile and deflate, for each file that it opens."""
     with _REDIRECTING, Path(os.devnull).open("wb") as nowhere:
-        sys.stdout.flush()
-        stdout = os.dup(1)
-        os.dup2(nowhere.fileno(), 1)
+        streams = {stream: os.dup(stream) for stream in (1, 2)}
         try:
-            return CuImage(str(path))
+            for stream in streams:
+                os.dup2(nowhere.fileno(), stream)
+            return importlib.import_module("cucim").CuImage(str(path))
         finally:
-            os.dup2(stdout, 1)
-            os.close(stdout)
+            ctypes.CDLL(None).fflush(None)
+            for stream, original in streams.items():
+                os.dup2(original, stream)
+                os.close(original)
 
 
 class CuCimBackend(OpenSlideBackend):
