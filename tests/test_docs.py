@@ -1,10 +1,11 @@
-"""Runs each page's `bash` and `python` blocks in order. `sh` blocks install, serve or need a cluster: they are parsed."""
+"""Runs each page's `bash` and `python` blocks. `sh` blocks install, serve or need a cluster, and are only parsed."""
 
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -65,9 +66,7 @@ def test_the_commands_run(page, users_files, gas, monkeypatch):
                 [sys.executable, *words, *(SMALLER[Path.cwd().name] if "training" in words else [])], check=True
             )
         outputs += [
-            Path(value).absolute()
-            for flag, value in zip(words, words[1:], strict=False)
-            if flag in ("-o", "--output_dir", "--filepath")
+            Path(value).absolute() for flag, value in pairwise(words) if flag in ("-o", "--output_dir", "--filepath")
         ]
     for block in blocks(page, "python"):
         exec(block, {})

@@ -13,6 +13,7 @@ import tifffile
 
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, write_text
+from gas_monai.parallel import thread_map
 from gas_monai.slides.phantom import save_slide
 from tests.processes import running, wait_for
 from tests.support import GAS, PLANTED_ENCODER, read_all, read_rows, tissue_field, write_tiff
@@ -95,8 +96,6 @@ def test_two_commands_into_one_folder_do_the_work_once(long_slide):
 
 
 def test_a_lock_admits_one_holder_at_a_time():
-    from gas_monai.parallel import thread_map
-
     def count(_):
         with exclusive(Path("n").absolute()):
             Path("n").write_text(str(int(Path("n").read_text()) + 1))
@@ -127,12 +126,16 @@ def test_one_corrupt_tile_stops_that_slide_alone(gas, phantom, small_slide, comp
     assert {row["source"] for row in read_rows("out/scores.csv")} == {"small.tiff"}
 
 
-@pytest.mark.parametrize("tile", [None, (256, 256)])
+@pytest.mark.parametrize("tile", [None, (2048, 2048)])
 def test_a_header_that_claims_a_million_pixels_a_side_is_refused_under_a_memory_cap(tile):
-    tifffile.imwrite("huge.tiff", tissue_field(), tile=tile, compression="zlib", metadata=None)
-    with tifffile.TiffFile("huge.tiff", mode="r+") as tiff:
-        for tag in ("ImageWidth", "ImageLength"):
-            tiff.pages[0].tags[tag].overwrite(10**6)
+    if tile:
+        tiles = iter([np.zeros((*tile, 3), np.uint8), *[None] * (489**2 - 1)])
+        tifffile.imwrite("huge.tiff", tiles, shape=(10**6, 10**6, 3), dtype=np.uint8, tile=tile, compression="zlib")
+    else:
+        tifffile.imwrite("huge.tiff", tissue_field(), compression="zlib", metadata=None)
+        with tifffile.TiffFile("huge.tiff", mode="r+") as tiff:
+            for tag in ("ImageWidth", "ImageLength"):
+                tiff.pages[0].tags[tag].overwrite(10**6)
 
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.bags import bag_of, has_features, write_bag
+from gas_monai.data.bags import bag_of, refuse_to_replace, write_bag
 from gas_monai.data.provenance import once, recipe
 from gas_monai.data.sampling import open_entry
-from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, GREEN, ORANGE, RED, OverviewPicture
@@ -45,8 +44,7 @@ class TileJob:
         record, coords, picture = self.outputs(entry)
 
         def work() -> dict[str, Any]:
-            if coords.exists() and has_features(coords):
-                raise GasError(f"{coords}: holds features, which coordinates would replace. Choose another folder.")
+            refuse_to_replace(coords, with_features=False)
             with open_entry(entry) as slide:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}

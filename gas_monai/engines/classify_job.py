@@ -10,7 +10,7 @@ import numpy as np
 from gas_monai.data.bags import Bag, read_bag
 from gas_monai.data.provenance import companion_records, once, recipe
 from gas_monai.data.sampling import open_entry
-from gas_monai.engines.classifier import Classifier, SlidePrediction
+from gas_monai.engines.classifier import CROSSVAL_RECORD, Classifier, SlidePrediction
 from gas_monai.engines.features import FeatureExtractor
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive
@@ -107,6 +107,8 @@ class ClassifyJob:
 
     def __init__(self, classifier: Classifier, slides: SlideClassifier | None, output: str | Path) -> None:
         self.classifier, self.slides, self.folder = classifier, slides, Path(output).absolute()
+        if (self.folder / CROSSVAL_RECORD).exists():
+            raise GasError(f"{output}: holds a cross-validation, whose predictions.csv would be lost. Choose another.")
 
     def outputs(self, entry: Entry) -> list[Path]:
         ends = (_RECORD, ".attention.png", ".attention.geojson", ".top-tiles.png")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gas_monai.data.bags import Bag, bag_of, write_bag
+from gas_monai.data.bags import Bag, bag_of, refuse_to_replace, write_bag
 from gas_monai.data.provenance import companion_records, once, recipe
 from gas_monai.data.sampling import open_entry, tile_view
 from gas_monai.engines.conversion import Conversion, Converter
@@ -101,6 +101,7 @@ class FeaturesJob:
         (record, path), converted = self.outputs(entry), self.extractor.converts(entry)
 
         def work() -> dict[str, Any]:
+            refuse_to_replace(path, with_features=True)
             with open_entry(entry) as slide:
                 regions, bag = self.extractor(self.extractor.tiler(slide), converted)
             write_bag(path, bag)

@@ -1,4 +1,5 @@
 import logging
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,15 +13,18 @@ from gas_monai.data.domains import TrainingDomains
 from gas_monai.engines import gan_trainer, gan_validation
 from gas_monai.errors import GasError
 from gas_monai.networks.encoders import to_tensor
+from gas_monai.slides.phantom import draw_phantom
 from gas_monai.slides.reader import open_slide
 from gas_monai.slides.writer import is_synthetic
 from gas_monai.stats.estimate import Estimate
+from gas_monai.stats.faithfulness import nucleus_auroc
 from tests.support import (
     QUICK_GAN,
     bundle_command,
     largest_difference,
     read_all,
     read_json,
+    save_image,
     unpaired_folders,
     write_rows,
 )
@@ -66,8 +70,6 @@ def test_the_papers_recipe_trains_resumes_and_converts_without_seams(folders, mo
     training(folders, ("train.json", "paper.json"), **settings).run()
     training(folders, ("train.json", "paper.json"), epochs=2, resume=True, **settings).run()
     assert torch.load("run/checkpoint.pt")["epoch"] == 2
-    from gas_monai.slides.phantom import draw_phantom
-
     slide = draw_phantom(1400, 700).save(Path("a.tiff"))
     api.convert(slide, "out.tiff", weights="run", lossless=True)
     conversion = api.load_converter("run").open(open_slide(slide))
@@ -85,12 +87,20 @@ def test_flip_equivariance_never_mirrors_the_result(folders):
         assert generated[..., :32].mean() < generated[..., 64:].mean() - 0.2
 
 
-def test_crops_come_from_whole_slides_too(slide, small_slide):
-    rows = [{"path": slide, "domain": "frozen"}, {"path": small_slide, "domain": "FFPE"}]
+def test_crops_come_from_whole_slides_too(slide):
+    rows = [{"path": slide, "domain": "frozen"}, {"path": shutil.copy(slide, "ffpe.tiff"), "domain": "FFPE"}]
     batches = list(training(write_rows("m.csv", rows), steps_per_epoch=10, fragment_share=0.0)["train#dataset"])
     for domain in ("frozen", "ffpe"):
         crops = np.concatenate([batch[domain] for batch in batches])
         assert crops.shape == (40, 96, 96, 3) and (crops[..., 1] < 215).mean() > 0.7
+
+
+def test_masks_stay_on_their_nuclei_through_cropping_and_turning(small_slide):
+    phantom = draw_phantom(700, 600)
+    frozen = {"path": save_image("a.png", phantom.pixels), "nuclei_mask": save_image("mask.png", phantom.nuclei)}
+    rows = [frozen | {"domain": "frozen"}, {"path": small_slide, "nuclei_mask": "", "domain": "ffpe"}]
+    for batch in training(write_rows("m.csv", rows), stain_jitter=0.0, fragment_share=0.0)["train#dataset"]:
+        assert nucleus_auroc(np.vstack(batch["frozen"]), np.vstack(batch["nuclei"])) > 0.97
 
 
 def test_the_most_realistic_of_the_faithful_epochs_is_kept(folders, monkeypatch):
