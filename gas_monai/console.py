@@ -16,7 +16,8 @@ class _Console(logging.Handler):
         is_trouble = record.levelno >= logging.WARNING
         text = f"{record.levelname.lower()}: {self.format(record)}" if is_trouble else self.format(record)
         stream = sys.stderr if is_trouble else sys.stdout
-        tqdm.write(text, file=stream)
+        encoding = stream.encoding or "utf-8"
+        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
         stream.flush()
 
 

@@ -164,7 +164,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ("first", "second"):
         compare.add_argument(name, type=Path, metavar=name.upper(), help="a predictions.csv")
     compare.add_argument("-o", "--output", type=Path, metavar="OUT", help="a folder (default: comparison)")
-    compare.add_argument("--positive", metavar="LABEL", help="the positive class (default: the last column's)")
+    compare.add_argument("--positive", metavar="LABEL", help="the positive class (default: the later in the alphabet)")
 
     command(
         "case",

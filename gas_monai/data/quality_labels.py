@@ -7,7 +7,7 @@ from pathlib import Path
 from gas_monai.errors import GasError
 from gas_monai.tables.inputs import IMAGE_SUFFIXES, entry_for, find_manifest
 from gas_monai.tables.manifest import COLUMNS, SPLITS, Entry, read_manifest
-from gas_monai.tables.table import column_key
+from gas_monai.tables.table import column_key, folded
 
 OVERALL = "quality"
 _GRADES = {"poor": 0, "bad": 0, "0": 0, "0.0": 0, "0,0": 0, "good": 1, "1": 1, "1.0": 1, "1,0": 1}
@@ -46,7 +46,7 @@ def find_criteria(entries: Sequence[Entry]) -> list[str]:
     """Columns that hold mostly grades. Reading them then refuses any other value, so a typo hides no column."""
     criteria = []
     for column in dict.fromkeys(key for entry in entries for key in entry.cells if key not in _NOT_CRITERIA):
-        values = [value.casefold() for entry in entries if (value := entry.cells.get(column))]
+        values = [folded(value) for entry in entries if (value := entry.cells.get(column))]
         if values and sum(value in _GRADES for value in values) > len(values) / 2:
             criteria.append(column)
     if not criteria:
@@ -58,7 +58,7 @@ def find_criteria(entries: Sequence[Entry]) -> list[str]:
 
 def grades(entry: Entry, criteria: Sequence[str]) -> list[int]:
     """0 for poor, 1 for good, and -1 for an empty label."""
-    values = [entry.cells.get(column_key(criterion), "").casefold() for criterion in criteria]
+    values = [folded(entry.cells.get(column_key(criterion), "")) for criterion in criteria]
     for criterion, value in zip(criteria, values, strict=True):
         if value and value not in _GRADES:
             raise GasError(

@@ -28,7 +28,7 @@ def as_arrays(classes: Sequence[str], rows: Sequence[Prediction]) -> Predictions
 def compare(
     first: Path | str, second: Path | str, output: Path | str = "comparison", positive: str | None = None
 ) -> dict[str, Any]:
-    """Differences are second minus first. Of two classes, `positive` is by default the first table's last."""
+    """Differences are second minus first. Of two classes, `positive` is by default the later in the alphabet."""
     from gas_monai.report.classifier import write_classifier_report
 
     paths = Path(first), Path(second)
@@ -64,7 +64,7 @@ def compare(
 def _aligned(paths: Sequence[Path], positive: str | None) -> tuple[list[str], list[Predictions], np.ndarray]:
     """Both tables in one order of slides and of classes, and each slide's fold."""
     tables = [read_predictions(path) for path in paths]
-    classes = sorted(tables[0][0], key=lambda name: positive is not None and column_key(name) == column_key(positive))
+    classes = sorted(tables[0][0], key=lambda name: (column_key(name) == column_key(positive or ""), column_key(name)))
     keys = [column_key(name) for name in classes]
     if positive is not None and keys[-1] != column_key(positive):
         raise GasError(f"--positive is {positive!r}, but the classes are {', '.join(classes)}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gas_monai.errors import GasError
-from gas_monai.tables.table import TableRow, read_table, usual_spellings
+from gas_monai.tables.table import TableRow, folded, read_table, usual_spellings
 
 SPLITS = {
     "train": "train",
@@ -94,7 +94,7 @@ def _file(row: TableRow, column: str) -> Path | None:
 
 
 def _choice(row: TableRow, column: str, meanings: Mapping[str, str]) -> str:
-    value = row[column].casefold()
+    value = folded(row[column])
     if value and value not in meanings:
         raise row.error(f"{column} is {row[column]!r}. Use one of {', '.join(dict.fromkeys(meanings.values()))}.")
     return meanings.get(value, "")

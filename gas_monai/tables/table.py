@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,11 +36,11 @@ class TableRow:
         return GasError(f"{self.table}, line {self.line}: {problem}")
 
     def number(self, column: str) -> float | None:
-        """A decimal comma is a decimal point: no column here holds thousands."""
-        if not self[column]:
+        """None if empty or NA. A decimal comma is a decimal point: no column here holds thousands."""
+        if folded(self[column]) in ("", "na", "n/a", "nan"):
             return None
         try:
-            value = float(self[column].replace(",", ".").replace("−", "-"))
+            value = float(folded(self[column]).replace(",", ".").replace("−", "-"))
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
@@ -53,16 +54,21 @@ class Table:
     rows: Sequence[TableRow]
 
 
+def folded(text: str) -> str:
+    """Text as it is compared: letter case and full-width forms make no difference."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def column_key(heading: str) -> str:
     """`Slide ID`, `slide-id` and `slide_id` are one column."""
-    return re.sub(r"[\s_\-]+", "_", heading.strip().casefold())
+    return re.sub(r"[\s_\-]+", "_", folded(heading.strip()))
 
 
 def usual_spellings(values: Iterable[str]) -> dict[str, str]:
-    """Maps each value to the commonest of the spellings that differ from it only in letter case."""
+    """Maps each value to the commonest of the spellings that are the same once folded."""
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for value in values:
-        counts[value.casefold()][value] += 1
+        counts[folded(value)][value] += 1
     return {value: min(group, key=lambda text: (-group[text], text)) for group in counts.values() for value in group}
 
 
@@ -78,7 +84,7 @@ def read_table(path: Path, needs_one_of: Sequence[str]) -> Table:
             raise GasError(f"{path}: the column {repeated[0]!r} appears twice. Rename or remove one.")
         rows = []
         for record in records:
-            cells = [_unguarded(cell.strip()) for cell in record]
+            cells = [_unguarded(cell.replace("\0", "").strip()) for cell in record]
             if not any(cells) or (column_key(cells[0]) == keys[0] and [column_key(cell) for cell in cells] == keys):
                 continue
             row = TableRow(path, start + records.line_num, dict(zip(keys, cells, strict=False)))

@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from gas_monai.errors import GasError
 from gas_monai.stats.paired import mean_by, paired_test, proportion
 from gas_monai.tables.manifest import read_manifest, stem
-from gas_monai.tables.table import column_key, format_table
+from gas_monai.tables.table import column_key, folded, format_table
 from gas_monai.viewer.database import Database, now
 from gas_monai.viewer.refusals import Conflict, Refusal
 
@@ -19,7 +18,7 @@ FIRST, SECOND = STAGES = ("frozen", "converted")
 
 def reader_key(name: str) -> str:
     """`Dr Li` and `dr  li` are one reader."""
-    if not (key := " ".join(unicodedata.normalize("NFKC", name).casefold().split())):
+    if not (key := " ".join(folded(name).split())):
         raise Refusal("Enter the reader's name first.")
     return f"reader:{key}"
 

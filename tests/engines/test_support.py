@@ -15,6 +15,7 @@ from gas_monai.data.bag_cohort import BagCohort, BagSplit
 from gas_monai.data.bags import read_bag
 from gas_monai.engines.conversion import Conversion
 from gas_monai.engines.weights import save_weights
+from gas_monai.report.comparison import compare
 from gas_monai.slides.reader import Slide
 from tests.support import (
     PLANTED_ENCODER,
@@ -222,6 +223,7 @@ def test_compare_pairs_slides_whatever_their_order(gas):
     assert results["tests"]["probability_of_the_true_class_by_patient"]["t_p"] == pytest.approx(
         stats.ttest_rel(*truth).pvalue
     )
+    assert compare("b.csv", "a.csv")["positive_class"] == "b"
     gas("compare", "a.csv", write_rows("c.csv", tables[1][1:]), fails="only one table")
     gas("compare", "a.csv", write_rows("c.csv", [row | {"p_a": 7} for row in tables[1]]), fails="not probabilities")
 

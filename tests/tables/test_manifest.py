@@ -31,6 +31,7 @@ FORMS = {
     "label case": CLEAN.replace("benign,test", "Benign,TEST").encode(),
     "spaces": CLEAN.replace(",", " , ").encode(),
     "trailing separators": CLEAN.replace("\n", ",,\n").encode(),
+    "full-width text and NA": CLEAN.replace("0.25", "０．２５").replace("val,", "ｖａｌ,NA").encode(),
     "backslashes": CLEAN.replace("/", "\\").encode(),
 }
 
