@@ -11,7 +11,7 @@ from benchmarks.measure import Figure
 from gas_monai.bundle import GENERATION, Bundle, bundle_folder
 from gas_monai.files import read_record
 
-_SECONDS = 120
+_SECONDS = 90
 
 
 def run(data: Path, _: Path) -> Iterator[Figure]:

@@ -24,6 +24,11 @@ def tracking_uri(folder: Path) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder.absolute() / 'mlflow.db'}"
 
 
+def _shown(folder: Path) -> str:
+    """The store's address without any password in it."""
+    return tracking_uri(folder).rpartition("@")[2]
+
+
 def _client(folder: Path) -> Any:
     from mlflow import MlflowClient
 
@@ -46,8 +51,12 @@ class TrackedRun:
         self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._client = _client(folder)
-        experiment_id = self._experiment(folder, experiment)
+        try:
+            self._client = _client(folder)
+            experiment_id = self._experiment(folder, experiment)
+        except Exception as error:  # MLflow, SQLAlchemy and the network each have their own
+            cause = type(error).__name__
+            raise GasError(f"{_shown(folder)}: MLflow cannot use it ({cause}). Check MLFLOW_TRACKING_URI.") from error
         self._fail_killed_runs(experiment_id)
         tags = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: _process_mark(os.getpid())}
         self.is_resumed = run_id is not None
@@ -117,6 +126,4 @@ def download_run_weights(uri: str, destination: Path) -> Path:
     try:
         return Path(_client(RUNS_FOLDER).download_artifacts(run_id, "model", str(destination)))
     except MlflowException as error:
-        raise GasError(
-            f"{uri}: no weights found in {tracking_uri(RUNS_FOLDER).rpartition('@')[2]}. {remedy}"
-        ) from error
+        raise GasError(f"{uri}: no weights found in {_shown(RUNS_FOLDER)}. {remedy}") from error

@@ -9,7 +9,7 @@ from gas_monai.slides.resample import shrink
 
 # The haematoxylin column of Ruifrok and Johnston's colour deconvolution, for optical densities of R, G and B.
 HAEMATOXYLIN_WEIGHTS = (1.878, -0.066, -0.602)
-FLAG_THRESHOLD = 1.5
+FLAG_THRESHOLD = 1.0
 _DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 _SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
 MIN_CONTRAST = 0.12  # so that faint noise on glass is not stretched to the contrast of nuclei

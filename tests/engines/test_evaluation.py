@@ -43,7 +43,7 @@ def test_the_report_compares_three_methods_by_cohort(gas):
     )
     assert "<b>A" not in page and "http" not in page.replace("http-equiv", "").split("base64")[0]
     worst = max(
-        results["images"], key=lambda image: max(image["structure_change"] / 1.5, image["nucleus_auroc_drop"] / 0.015)
+        results["images"], key=lambda image: max(image["structure_change"], image["nucleus_auroc_drop"] / 0.015)
     )
     assert page.split("least faithful first")[1].split("<h3>")[1].startswith(worst["source"])
 
