@@ -1,5 +1,6 @@
 """`gas assess`: a slide's quality scores as a table, a summary, heat maps and GeoJSON."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ QUICK_TILES = 256
 POOR_QUALITY = "Poor quality"
 _EXPLAINED_TILES = 6
 _RECORD = ".quality.json"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,10 @@ class SlideScores:
 
 
 def score_slide(scorer: QualityScorer, tiling: Tiling, regions: Sequence[Region]) -> SlideScores:
+    if (mpp := max(tiling.slide.mpp)) > 1.5 * tiling.grid.mpp:
+        log.warning(
+            "%s: a scan at %.2g µm/px lacks fine detail, which scores as poor focus.", tiling.slide.path.name, mpp
+        )
     parts = []
     with progress_bar(tiling.slide.path.name, len(regions)) as advance:
         for rows in scorer.score_regions(tiling, regions):

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS, MIN_CONTRAST
+from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS
 
+_MIN_CONTRAST = 0.06
 _DARKNESS_WEIGHT = 0.3
 _LEAST_DENSITY_KEPT = 0.5
 
@@ -17,7 +18,7 @@ def _haematoxylin(image: Tensor) -> Tensor:
 
 def _standardised(stain: Tensor) -> Tensor:
     deviation, mean = torch.std_mean(stain, (2, 3), keepdim=True)
-    return (stain - mean) / deviation.clamp_min(MIN_CONTRAST / 2)
+    return (stain - mean) / deviation.clamp_min(_MIN_CONTRAST)
 
 
 def nucleus_loss(frozen: Tensor, generated: Tensor) -> Tensor:

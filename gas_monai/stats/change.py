@@ -12,7 +12,8 @@ HAEMATOXYLIN_WEIGHTS = (1.878, -0.066, -0.602)
 FLAG_THRESHOLD = 1.0
 _DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 _SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
-MIN_CONTRAST = 0.12  # so that faint noise on glass is not stretched to the contrast of nuclei
+_MIN_CONTRAST = 0.15  # so that noise on glass or in weak stain is not stretched to the contrast of nuclei
+_DARKEST = 4.0  # standard deviations; a speck of dirt must not outweigh a nucleus
 
 
 def haematoxylin(rgb: np.ndarray) -> np.ndarray:
@@ -37,12 +38,15 @@ class Change:
 
 def structure_change(before: np.ndarray, after: np.ndarray) -> Change:
     """Compares two RGB images at 0.5 µm/px. A change of stain scales the map and so scores near 0."""
-    difference = _standardised(after) - _standardised(before)
+    (original, contrast), (converted, _) = _standardised(before), _standardised(after)
+    difference = (converted - original) * min(contrast / _MIN_CONTRAST, 1)
     blobs = cv2.GaussianBlur(difference, (5, 5), 1.0) - cv2.blur(difference, (15, 15))
     lowest, highest, _, _ = cv2.minMaxLoc(blobs)
     return Change(added=max(highest, 0.0), lost=max(-lowest, 0.0))
 
 
-def _standardised(rgb: np.ndarray) -> np.ndarray:
+def _standardised(rgb: np.ndarray) -> tuple[np.ndarray, float]:
     stain = haematoxylin(shrink(rgb, _SHRINK))
-    return stain / max(cv2.meanStdDev(stain)[1].item(), MIN_CONTRAST)
+    mean, deviation = (value.item() for value in cv2.meanStdDev(stain))
+    contrast = max(deviation, _MIN_CONTRAST / 5)
+    return np.minimum((stain - mean) / contrast, _DARKEST), contrast
