@@ -11,6 +11,7 @@ import torch
 from gas_monai.errors import GasError
 from gas_monai.parallel import Item, Result, thread_map
 
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _MAX_NETWORK_THREADS = 4  # each holds about 200 MB of feature maps
 
 
@@ -52,6 +53,8 @@ def network_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ge
         torch.get_num_threads()  # a thread's first call resets its count, which must not come later
         torch.set_num_threads(threads // workers)
 
+    if _HAS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)  # what finding the tissue freed would otherwise add to the workers' peak
     cv2.setNumThreads(0)
     try:
         with closing(thread_map(function, items, workers, take_share)) as results:
@@ -63,7 +66,7 @@ def network_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ge
 
 def reuse_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faulting it in again costs as much as computing it."""
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(option, megabytes << 20)
