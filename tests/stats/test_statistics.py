@@ -130,6 +130,12 @@ def test_the_change_score_flags_a_nucleus_and_not_a_stain():
     assert structure_change(field, (255 * (field / 255) ** (0.7, 0.9, 0.8)).astype(np.uint8)).score < 0.3
 
 
+def test_a_lone_nucleus_lost_or_added_on_glass_is_flagged():
+    glass = np.full((512, 512, 3), 243, np.uint8)
+    lone = cv2.circle(glass.copy(), (200, 300), 7, (85, 55, 130), -1)
+    assert structure_change(lone, glass).flagged and structure_change(glass, lone).flagged
+
+
 def test_a_grid_and_a_tint_are_measured():
     glass = np.full((64, 64, 3), 240, np.uint8)
     striped = glass.copy()

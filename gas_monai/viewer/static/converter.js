@@ -132,7 +132,7 @@ export class Converter {
     }
     const flagged = job.result.tiles.features.filter((tile) => tile.properties.measurements.change > job.result.flag_at).length;
     const buttons = el(".row", el("button.grow", "Show whole slide", { onclick: () => this.#showWhole() }), el("button", "Download", { onclick: () => this.#download() }));
-    fill(this.job, buttons, flagged > 0 && el("p.note.problem", `Nuclei may have changed in ${flagged} tiles: see the Change overlay.`));
+    fill(this.job, buttons, flagged > 0 && el("p.note.problem", `Nuclei may have changed in ${flagged} ${flagged > 1 ? "tiles" : "tile"}: see the Change overlay.`));
     if (start) await this.#showWhole();
   }
 
