@@ -50,7 +50,7 @@ class Conversion:
     def __init__(self, converter: Converter, tiling: Tiling) -> None:
         self.tiling, self.bounds = tiling, tiling.grid.bounds
         self._device, self._dtype = converter.device, getattr(torch, converter.precision)
-        self._gain = tiling.tissue.white_balance
+        self._gain, self._has_stained_glass = tiling.tissue.white_balance, tiling.tissue.has_stained_glass
         levels = torch.as_tensor(np.minimum(np.arange(256, dtype=np.float32)[:, None] * self._gain, 255)) / 127.5 - 1
         # One table lookup balances, scales and casts. OpenCV has no bfloat16, so it moves the bits as integers.
         self._input_table = (
@@ -103,6 +103,9 @@ class Conversion:
         pixels = self._read_mirrored(around)
         frozen = pixels[region.within(around)]
         change = self._change(pixels[seen.within(around)], active.within(seen))
+        if self._has_stained_glass:
+            green = cv2.blur(cv2.extractChannel(pixels, 1), (5, 5))[region.within(around)]
+            weights = np.minimum(weights, self.tiling.tissue.off_stained_glass(green, region, self.tiling.grid.mpp))
         if not isinstance(weights, int):
             share = weights[active.within(region)].astype(np.float32) / 255
             change = cv2.multiply(change, cv2.merge([share] * 3))

@@ -53,14 +53,36 @@ class Tissue:
     def feathered(self, region: Region, mpp: float) -> np.ndarray | int:
         """Weights for blending: 255 on tissue, fading to 0 just outside it. One number if it holds everywhere."""
         step = mpp / self.mpp
-        bounds = Region(0, 0, self.mask.shape[1], self.mask.shape[0])
-        covering = Region(
-            int(region.x * step), int(region.y * step), int(region.width * step), int(region.height * step)
+        nearby = self._feather[region.scaled(step, step).grown(3).clipped(self._bounds).within(self._bounds)]
+        return int(nearby.flat[0]) if nearby.min() == nearby.max() else self._enlarged(self._feather, region, mpp)
+
+    def off_stained_glass(self, green: np.ndarray, region: Region, mpp: float) -> np.ndarray:
+        """Weights for blending: 0 where the region's smoothed `green` is no darker than the glass nearby."""
+        darker_by = cv2.subtract(self._enlarged(self._glass_green, region, mpp), green)
+        return cv2.addWeighted(darker_by, 10, darker_by, 0, -100)
+
+    @cached_property
+    def has_stained_glass(self) -> bool:
+        """Whether stain has bled into the glass beside the tissue, so that one white balance cannot clear it."""
+        return bool(self._glass_green[self.mask].min() < self.glass[1] - 8)
+
+    @property
+    def _bounds(self) -> Region:
+        return Region(0, 0, self.mask.shape[1], self.mask.shape[0])
+
+    def _enlarged(self, values: np.ndarray, region: Region, mpp: float) -> np.ndarray:
+        bounds, step = self._bounds, mpp / self.mpp
+        return resample(lambda part: values[part.within(bounds)], bounds, region, (step, step), cv2.INTER_LINEAR)
+
+    @cached_property
+    def _glass_green(self) -> np.ndarray:
+        """The green of the glass within about 200 µm, or of the slide's glass where there is none."""
+        green, window = cv2.extractChannel(self.overview, 1), (2 * round(200 / self.mpp) + 1,) * 2
+        is_glass = ~self.mask & (_texture(self.overview) <= 1) & (green > 150)
+        total, count = (
+            cv2.boxFilter(values, cv2.CV_32F, window) for values in (green * is_glass, is_glass.view(np.uint8))
         )
-        nearby = self._feather[covering.grown(3).clipped(bounds).within(bounds)]
-        if nearby.min() == nearby.max():
-            return int(nearby.flat[0])
-        return resample(lambda part: self._feather[part.within(bounds)], bounds, region, (step, step), cv2.INTER_LINEAR)
+        return np.minimum((total + 0.01 * self.glass[1]) / (count + 0.01), self.glass[1]).astype(np.uint8)
 
     @cached_property
     def _feather(self) -> np.ndarray:

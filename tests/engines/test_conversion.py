@@ -70,6 +70,18 @@ def test_glass_and_pen_keep_their_pixels_and_nuclei_their_place(converter, phant
     assert checkerboard(phantom.pixels, generated) < 0.7
 
 
+def test_stain_bled_into_the_glass_is_not_repainted_and_leaves_no_seam(converter, phantom):
+    y, x = np.ogrid[: phantom.pixels.shape[0], : phantom.pixels.shape[1]]
+    bleed = np.exp(-((x - 200) ** 2 + (y - 800) ** 2) / 600**2)[..., None]
+    pixels = (phantom.pixels * (1 - bleed * (0.02, 0.14, 0.05))).astype(np.uint8)
+    conversion = converter.open(slide_from_pixels(pixels))
+    generated = conversion.read(conversion.bounds)
+    glass = cv2.dilate(phantom.tissue.astype(np.uint8), np.ones((9, 9), np.uint8)) == 0
+    assert largest_difference(generated[glass], pixels[glass]) <= 2
+    assert cv2.absdiff(generated, pixels)[phantom.tissue].mean() > 5
+    assert largest_difference(generated, conversion.pair(conversion.bounds)[1]) <= 1
+
+
 def test_a_neighbour_that_is_half_glass_causes_no_step_in_colour(converter):
     pixels = np.tile(tissue_field(256), (4, 8, 1))
     pixels[:, 1536:] = 243
