@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from distributed import Client
 
@@ -39,16 +40,16 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(cluster,
     for number in range(4):
         shutil.copy(slide, f"in/{number}.tiff")
 
-    def kill_when_both_are_at_work():
-        wait_for(lambda: len(list(Path().glob("far/.*.json.job.lock"))) == 2)
-        workers[0].kill()
+    def busy_workers():
+        return [w for w in workers if any(".tiff.job.lock" in file.path for file in psutil.Process(w.pid).open_files())]
 
-    threading.Thread(target=kill_when_both_are_at_work, daemon=True).start()
+    threading.Thread(target=lambda: wait_for(busy_workers)[0].kill(), daemon=True).start()
     for output, inputs, scheduler in (("far", "in", address), ("near", "in/0.tiff", None)):
         api.convert(inputs, output, scheduler=scheduler, lossless=True)
         api.assess(inputs, output, scheduler=scheduler)
         api.features(inputs, output, scheduler=scheduler, encoder=PLANTED_ENCODER)
-    assert workers[0].poll() is not None and not list(Path("far").glob(".*"))
+    assert sum(worker.poll() is not None for worker in workers) == 1
+    assert not list(Path("far").glob(".*"))
     for number in range(4):
         assert largest_difference(read_all(f"far/{number}.tiff"), read_all("near/0.tiff")) <= 1
         assert np.allclose(read_bag(Path(f"far/{number}.h5")).features, read_bag(Path("near/0.h5")).features, atol=0.02)
