@@ -48,7 +48,8 @@ def test_pale_fat_beside_dark_tissue_is_kept():
         for y in range(0, SIDE, 40):
             cv2.circle(fat, (x + int(rng.integers(8)), y + int(rng.integers(8))), 22, (226, 180, 208), 1, cv2.LINE_AA)
     dark, pale = disc(900, 1500, 600), disc(2000, 1500, 600)
-    assert min(found_share(scene((pale, fat), (dark, TISSUE // 2)), dark, pale)) > 0.97
+    within_outer_membranes = disc(2000, 1500, 560)
+    assert min(found_share(scene((pale, fat), (dark, TISSUE // 2)), dark, within_outer_membranes)) > 0.99
 
 
 @pytest.mark.parametrize("colour", [(30, 130, 80), (30, 50, 170), (25, 25, 25), (205, 30, 35)])
@@ -77,7 +78,7 @@ def test_the_blur_filter_agrees_with_the_real_pair(data):
 
 
 def test_tile_writes_level_0_coordinates_in_clams_layout(gas, phantom):
-    write_tiff("a.tiff", cv2.resize(phantom.pixels, None, fx=2, fy=2), 0.25)
+    write_tiff("a.tiff", cv2.resize(phantom.pixels, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST), 0.25)
     gas("tile", "a.tiff", "-o", "out")
     with h5py.File("out/a.h5") as file:
         coords, side = file["coords"][()], file["coords"].attrs["patch_size"]
