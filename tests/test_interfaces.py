@@ -43,7 +43,7 @@ def test_the_command_and_monais_command(slide, expected):
     result = subprocess.run(
         [*GAS, "convert", slide, "-o", "a.tiff", "--lossless"], capture_output=True, text=True, check=True
     )
-    assert "cuFile" not in result.stdout + result.stderr
+    assert "cuFile" not in result.stdout + result.stderr and not Path("cufile.log").exists()
     subprocess.run(
         bundle_command(GENERATION, ["inference.json"], "inference", dataset_dir=slide, output_dir="b.png"), check=True
     )
