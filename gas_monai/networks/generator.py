@@ -6,12 +6,8 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from gas_monai.networks.layers import Blur, DownStage, NormedConv, StyleBlock, UpStage
-
-# Mean green of a 6 px neighbourhood: above the first it is glass and left alone, below the second it is tissue.
-_GLASS_GREEN, _TISSUE_GREEN = 228 / 127.5 - 1, 204 / 127.5 - 1
+from gas_monai.networks.layers import DownStage, NormedConv, SmoothShuffle, StyleBlock, TissueGate, UpStage
 
 
 class Generator(nn.Module):
@@ -22,7 +18,6 @@ class Generator(nn.Module):
     """
 
     text_embedding: Tensor
-    gate_kernel: Tensor
 
     def __init__(
         self,
@@ -56,11 +51,7 @@ class Generator(nn.Module):
             self.head.weight.data.mul_(0.1)
         else:
             self.head = nn.Conv2d(widths[0], 3, 7, padding=3)
-        self.smooth = Blur(3)
-        gate_kernel = torch.zeros(1, 3, 6, 6)
-        gate_kernel[:, 1] = 1 / 36
-        self.register_buffer("gate_kernel", gate_kernel, persistent=False)
-        self.glass_green, self.gate_width = _GLASS_GREEN, _GLASS_GREEN - _TISSUE_GREEN
+        self.gate, self.shuffle = TissueGate(12), SmoothShuffle()
         for layer in self.normed_layers():
             layer.slide_share = slide_share
         if not light:
@@ -93,12 +84,7 @@ class Generator(nn.Module):
         for index, stage in enumerate(self.decoder):
             x = stage(x, maps[len(self.decoder) - index], style)
         x = self.head(x)
-        if not self.light:
-            return x.tanh() - image
-        # Padding with 0 reads as mid-grey, so darkness is measured from white.
-        darkness = F.conv2d(1 - image, self.gate_kernel, stride=2, padding=2)
-        gate = ((darkness - (1 - self.glass_green)) / self.gate_width).clamp(0, 1)
-        return self.smooth(F.pixel_shuffle(x * gate, 2))
+        return self.shuffle(x * self.gate(image)) if self.light else x.tanh() - image
 
     @torch.jit.unused
     def contrastive_maps(self, maps: list[Tensor]) -> list[Tensor]:

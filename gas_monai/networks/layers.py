@@ -68,25 +68,70 @@ class NormedConv(nn.Module):
 
 
 class Blur(nn.Module):
-    """A [1, 2, 1] filter. It removes the 2 px pattern exactly, and with stride 2 downsamples without aliasing."""
+    """Halves a map through a [1, 2, 1] filter, which keeps it from aliasing."""
 
     kernel: Tensor
 
-    def __init__(self, channels: int, stride: int = 1) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
         taps = torch.tensor([0.25, 0.5, 0.25])
         self.register_buffer("kernel", torch.outer(taps, taps).repeat(channels, 1, 1, 1), persistent=False)
-        self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.kernel, stride=self.stride, padding=1, groups=self.kernel.shape[0])
+        return F.conv2d(x, self.kernel, stride=2, padding=1, groups=self.kernel.shape[0])
+
+
+class SmoothShuffle(nn.Module):
+    """Pixel shuffle of 12 channels to RGB, then a [1, 2, 1] filter, which removes its 2 px pattern exactly.
+
+    The filter is applied before the shuffle, as one convolution at half resolution, in half the time.
+    """
+
+    kernel: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By the output's place in its cell, the input's place in its own, and the offset between their cells.
+        taps = torch.tensor([[[0, 2, 0], [1, 1, 0]], [[0, 1, 1], [0, 2, 0]]]) / 4
+        kernel = torch.einsum("iay,jbx,cd->ijcdabyx", taps, taps, torch.eye(3))
+        self.register_buffer("kernel", kernel.reshape(12, 12, 3, 3), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        cells = F.conv2d(x, self.kernel, padding=1).permute(0, 2, 3, 1)
+        count, height, width = cells.shape[0], cells.shape[1], cells.shape[2]
+        rows = cells.reshape(count, height, width, 2, 6).transpose(2, 3)
+        return rows.reshape(count, 2 * height, 2 * width, 3).permute(0, 3, 1, 2)
+
+
+class TissueGate(nn.Module):
+    """At half resolution, by the mean green of 6 × 6 px: 0 on glass, rising to 1 on tissue.
+
+    It is given for each of `channels`, since multiplying by a broadcast map is ten times as slow in bfloat16.
+    """
+
+    halve: Tensor
+    spread: Tensor
+    offset: Tensor
+
+    def __init__(self, channels: int, glass_green: float = 228, tissue_green: float = 204) -> None:
+        super().__init__()
+        halve, width = torch.zeros(channels, 3, 2, 2), glass_green - tissue_green
+        halve[:, 1] = 1 / 4
+        self.register_buffer("halve", halve, persistent=False)
+        self.register_buffer("spread", torch.full((channels, 1, 3, 3), 127.5 / width / 9), persistent=False)
+        self.register_buffer("offset", torch.full((channels,), (glass_green - 255) / width), persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        # Padding with 0 reads as mid-grey, so darkness is measured from white.
+        darkness = F.conv2d(1 - image, self.halve, stride=2)
+        return F.conv2d(darkness, self.spread, self.offset, padding=1, groups=self.spread.shape[0]).clamp(0, 1)
 
 
 class DownStage(nn.Module):
     def __init__(self, inputs: int, outputs: int, blurred: bool) -> None:
         super().__init__()
         self.layer = NormedConv(inputs, outputs) if blurred else NormedConv(inputs, outputs, kernel=4, stride=2)
-        self.downsample = Blur(outputs, stride=2) if blurred else nn.Identity()
+        self.downsample = Blur(outputs) if blurred else nn.Identity()
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         return self.downsample(self.layer(x, style).relu_())
