@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 WORKING_MPP = 0.5
 TILE_PX = 512
+_BAND_PX = 4096
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Region:
         for y in range(self.y, self.bottom, side):
             for x in range(self.x, self.right, side):
                 yield Region(x, y, min(side, self.right - x), min(side, self.bottom - y))
+
+
+def in_reading_order(regions: Iterable[Region]) -> list[Region]:
+    """Down the columns of one band after another, so that what neighbours share is still in the reader's cache."""
+    return sorted(regions, key=lambda region: (region.y // _BAND_PX, region.x, region.y))
 
 
 @dataclass(frozen=True)

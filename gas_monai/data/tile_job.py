@@ -48,9 +48,7 @@ class TileJob:
             with open_entry(entry) as slide:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}
-            write_bag(
-                coords, bag_of(tiling.grid, [region for region, verdict in verdicts.items() if verdict is Verdict.KEPT])
-            )
+            write_bag(coords, bag_of(tiling.grid, [r for r in tiling.regions if verdicts[r] is Verdict.KEPT]))
             save_png(picture, tiling_picture(tiling, verdicts))
             counts = Counter(verdicts.values())
             return {"tissue_mm2": round(tiling.tissue.area_mm2, 4), "tiles": {name: counts[name] for name in Verdict}}

@@ -14,7 +14,7 @@ from gas_monai.data.quality_labels import OVERALL
 from gas_monai.data.sampling import open_entry, spread_over_slide
 from gas_monai.engines.quality import POOR_BELOW, QualityScorer, overlay
 from gas_monai.files import exclusive
-from gas_monai.geometry import Region
+from gas_monai.geometry import Region, in_reading_order
 from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import GREEN, RED, Annotation, captioned, heat_map, write_geojson
 from gas_monai.slides.tiling import Tiling
@@ -99,12 +99,13 @@ def score_slide(scorer: QualityScorer, tiling: Tiling, regions: Sequence[Region]
         log.warning(
             "%s: a scan at %.2g µm/px lacks fine detail, which scores as poor focus.", tiling.slide.path.name, mpp
         )
-    parts = []
+    ordered, parts = in_reading_order(regions), []
     with progress_bar(tiling.slide.path.name, len(regions)) as advance:
-        for rows in scorer.score_regions(tiling, regions):
+        for rows in scorer.score_regions(tiling, ordered):
             parts.append(rows)
             advance(len(rows))
-    return SlideScores(scorer, tiling, regions, np.concatenate(parts))
+    scores = dict(zip(ordered, np.concatenate(parts), strict=True))
+    return SlideScores(scorer, tiling, regions, np.stack([scores[region] for region in regions]))
 
 
 class AssessJob:

@@ -15,7 +15,7 @@ from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.devices import network_map
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive
-from gas_monai.geometry import Region
+from gas_monai.geometry import Region, in_reading_order
 from gas_monai.progress import progress_bar
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, RED, Annotation, heat_map, write_geojson
@@ -75,10 +75,11 @@ def write_conversion(
                 observer(block, frozen, generated, tiles)
             return [report for _, report in tiles]
 
-        for block_reports in network_map(process, conversion.bounds.split(BLOCK_PX)):
+        for block_reports in network_map(process, in_reading_order(conversion.bounds.split(BLOCK_PX))):
             reports += block_reports
             advance(len(block_reports))
         writer.finish()
+    reports.sort(key=lambda report: tiling.grid.index(report.region))
     _, picture, geojson = companions(output)
     save_png(picture, change_picture(tiling, reports))
     write_geojson(geojson, tiling.grid, map(_annotation, reports))

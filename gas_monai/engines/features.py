@@ -17,7 +17,7 @@ from gas_monai.engines.devices import network_map
 from gas_monai.engines.encoding import BatchRunner
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive
-from gas_monai.geometry import Region
+from gas_monai.geometry import Region, in_reading_order
 from gas_monai.networks.encoders import TileEncoder, encoder_identity
 from gas_monai.progress import progress_bar
 from gas_monai.slides.filters import Verdict
@@ -78,10 +78,10 @@ class FeatureExtractor:
                 tiles = [tiling.read(r) for r in block.split(tiling.grid.tile_px) if tiling.tissue_share(r) > 0]
             return len(tiles), self.encode(tiles, converted)
 
-        blocks = dict.fromkeys(region.aligned(BLOCK_PX).clipped(tiling.grid.bounds) for region in tiling.regions)
+        blocks = {region.aligned(BLOCK_PX).clipped(tiling.grid.bounds) for region in tiling.regions}
         features: dict[Region, np.ndarray] = {}
         with progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance:
-            for count, part in network_map(process, blocks):
+            for count, part in network_map(process, in_reading_order(blocks)):
                 features |= part
                 advance(count)
         return self.collect(tiling, features, converted)

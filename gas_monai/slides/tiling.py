@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gas_monai.geometry import TILE_PX, WORKING_MPP, Region, TileGrid
+from gas_monai.geometry import TILE_PX, WORKING_MPP, Region, TileGrid, in_reading_order
 from gas_monai.parallel import thread_map
 from gas_monai.slides.filters import TileFilter, Verdict
 from gas_monai.slides.reader import Slide
@@ -63,5 +63,5 @@ class Tiling:
         return [Tile(region, pixels[at], self.judge(region, pixels[at]), converted[at]) for region, at in places]
 
     def __iter__(self) -> Iterator[Tile]:
-        """Every tissue tile, row by row, read ahead in threads."""
-        return thread_map(self.read, self.regions)
+        """Every tissue tile, read ahead in threads."""
+        return thread_map(self.read, in_reading_order(self.regions))

@@ -5,6 +5,7 @@ import importlib.util
 import math
 import os
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import tifffile
 
 from gas_monai.geometry import Region
 from gas_monai.slides.backends.openslide import OpenSlideBackend
+from gas_monai.slides.backends.tile_cache import read_by_tile
 
 _JPEG, _LZW, _DEFLATE, _ADOBE_DEFLATE, _APERIO_J2K_YCBCR, _APERIO_J2K_RGB = 7, 5, 32946, 8, 33003, 33005
 _REDIRECTING = threading.Lock()
@@ -63,6 +65,11 @@ class CuCimBackend(OpenSlideBackend):
         self._levels = [
             (sizes.index(size), levels["level_downsamples"][sizes.index(size)]) for size in self.level_sizes
         ]
+        self._identity = object()
+
+    def read(self, level: int, region: Region) -> np.ndarray:
+        decode, bounds = partial(super().read, level), Region(0, 0, *self.level_sizes[level])
+        return read_by_tile(decode, (self._identity, level), bounds, self._tile_sizes[level], region)
 
     def _decode(self, level: int, region: Region) -> np.ndarray:
         index, downsample = self._levels[level]
