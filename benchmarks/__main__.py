@@ -9,12 +9,15 @@ from pathlib import Path
 
 from gas_monai.report.page import plain, write_results
 
-NAMES = ("convert", "interfaces", "modules", "viewer", "training", "equal_time", "faithfulness", "unseen_faults")
+DEFAULT = ("matrix", "commands", "limits", "viewer", "training", "equal_time", "faithfulness", "unseen_faults")
+NAMES = (*DEFAULT, "whole_matrix")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all but the last)"
+    )
     parser.add_argument("--data", type=Path, default=os.environ.get("GAS_TEST_DATA"), help="default: GAS_TEST_DATA")
     parser.add_argument("--work", type=Path, help="keeps the slides that are built, for the next run")
     arguments = parser.parse_args()
@@ -23,7 +26,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = (arguments.work or Path(temporary)).resolve()
         work.mkdir(exist_ok=True)
-        for name in arguments.names or NAMES:
+        for name in arguments.names or DEFAULT:
             results = {}
             for label, figures in importlib.import_module(f"benchmarks.{name}").run(arguments.data.resolve(), work):
                 results[label] = figures

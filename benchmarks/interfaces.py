@@ -1,77 +1,110 @@
-"""Start-up of every command, and one tile and a small slide through every interface."""
+"""Each interface as a user calls it. Every function times all the features that its interface has, on one input."""
 
 import json
-import shutil
+import re
 import sys
+import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.measure import Figure, gas, paper_tile_seconds, seconds, whole_process
-from benchmarks.slides import build_slide, untrained_classifier
-from gas_monai import api
-from gas_monai.bundle import GENERATION
-from gas_monai.geometry import Region
+import httpx
+
+from benchmarks.measure import Figure, gas, seconds, whole_process
+from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.slides.reader import open_slide
-from gas_monai.slides.writer import encode_png
-from tests.processes import extra_python, serving
+from gas_monai.viewer.library import slide_id
+from tests.processes import extra_python, serving, wait_for
 from tests.support import bundle_command
 
+_LABEL_REGION_PX = 4096
 
-def run(data: Path, work: Path) -> Iterator[Figure]:
-    studies, classifier = work / "studies", untrained_classifier(work)
-    studies.mkdir(exist_ok=True)
-    slide = Path(shutil.copy(build_slide(data, work, 100, 0.499), studies / "small.svs"))
-    tile = work / "tile.png"
-    tile.write_bytes(encode_png(open_slide(slide).read(Region(1024, 1024, 512, 512)), mpp=0.5))
-    yield "baseline", {"paper_tile_seconds": paper_tile_seconds()}
-    yield "gas --help", gas("--help")
-    yield "gas check", gas("check", data / "bags/tcga-lung.csv")
-    options = {
-        "tile": [],
-        "convert": [],
-        "assess": [],
-        "features": [],
-        "classify": ["--weights", classifier],
-        "case": ["--classifier", classifier],
-    }
-    for command, extra in options.items():
-        yield (
-            f"gas {command}",
-            {
-                name: gas(command, source, "-o", "out", *extra)
-                for name, source in (("one tile", tile), ("100 tiles", slide))
-            },
-        )
 
-    yield (
-        "monai.bundle run, 100 tiles",
-        whole_process(*bundle_command(GENERATION, ["inference.json"], "inference", dataset_dir=slide)),
-    )
-    yield (
-        "Python API, 100 tiles",
-        whole_process(sys.executable, "-c", f"import gas_monai; gas_monai.convert({str(slide)!r}, 'out')"),
-    )
-    conversion = api.load_converter().open(open_slide(slide))
-    yield (
-        "Python API, one tile once open",
-        {"seconds": seconds(lambda: conversion.read(Region(1024, 1024, 512, 512)), 3)},
-    )
-    if python := extra_python("deploy"):
-        yield "Deploy, 100 tiles", whole_process(python, "-m", "gas_monai.deploy", "-i", slide, "-o", "out")
-    if python := extra_python("label"):
-        with serving("label", studies, "--classifier", classifier, python=python) as client:
-            one, whole = json.dumps({"location": [1024, 1024], "size": [512, 512]}), json.dumps({"size": [0, 0]})
+def _settings(classifier: Path) -> dict[str, dict[str, str]]:
+    """By feature."""
+    plain = {feature: {} for feature in ("tile", "convert", "assess", "features")}
+    return plain | {"classify": {"weights": str(classifier)}, "case": {"classifier": str(classifier)}}
 
-            def timed(route: str, output: str, repeats: int = 1, **form: str) -> dict[str, float]:
-                return {
-                    "seconds": seconds(
-                        lambda: client.post(
-                            route, params={"image": "small", "output": output}, data=form
-                        ).raise_for_status(),
-                        repeats,
-                    )
-                }
 
-            yield "Label, one tile once open", timed("/infer/generation", "image", 3, params=one)
-            for model in ("assessment", "support"):
-                yield f"Label, {model} of 100 tiles", timed(f"/infer/wsi_v2/{model}", "asap", wsi=whole)
+def command(slide: Path, classifier: Path) -> Iterator[Figure]:
+    for feature, settings in _settings(classifier).items():
+        yield feature, gas(feature, slide, "-o", "out", *(f"--{key}={value}" for key, value in settings.items()))
+
+
+def python_api(slide: Path, classifier: Path) -> Iterator[Figure]:
+    for feature, settings in _settings(classifier).items():
+        program = f"import gas_monai; gas_monai.{feature}({str(slide)!r}, 'out', **{settings})"
+        yield feature, whole_process(sys.executable, "-c", program)
+
+
+def bundle_run(slide: Path, classifier: Path) -> Iterator[Figure]:
+    for feature, bundle, config in (
+        ("convert", GENERATION, "inference.json"),
+        ("assess", ASSESSMENT, "inference.json"),
+        ("features", SUPPORT, "features.json"),
+        ("classify", SUPPORT, "inference.json"),
+    ):
+        settings = _settings(classifier)[feature]
+        yield feature, whole_process(*bundle_command(bundle, [config], "run", dataset_dir=slide, **settings))
+
+
+def deploy(slide: Path, classifier: Path) -> Iterator[Figure]:
+    arguments = "-i", slide, "-o", "out", "-m", classifier.parent
+    yield "case", whole_process(extra_python("deploy"), "-m", "gas_monai.deploy", *arguments)
+
+
+@contextmanager
+def _served(program: str, python: object, slide: Path, classifier: Path) -> Iterator[httpx.Client]:
+    with tempfile.TemporaryDirectory(dir=slide.parent) as folder:
+        Path(folder, f"slide{slide.suffix}").hardlink_to(slide)
+        start = time.perf_counter()
+        with serving(program, folder, "--classifier", classifier, python=python) as client:
+            wait_for(lambda: client.get("/"), httpx.TransportError)
+            client.timeout, client.start_seconds = httpx.Timeout(None), time.perf_counter() - start
+            yield client
+
+
+def _of_server(client: httpx.Client, elapsed: float) -> dict[str, float]:
+    """The peak is the server's highest so far."""
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]
+    return {"seconds": elapsed, "peak_gib": int(peak) / 2**20, "start_seconds": client.start_seconds}
+
+
+def viewer(slide: Path, classifier: Path) -> Iterator[Figure]:
+    with _served("serve", sys.executable, slide, classifier) as client:
+        for feature, task in {
+            "tile": "tissue",
+            "convert": "convert",
+            "assess": "quality",
+            "classify": "attention",
+        }.items():
+            route, start = f"/api/slides/{slide_id(f'slide{slide.suffix}')}/jobs/{task}", time.perf_counter()
+            job = client.post(route).raise_for_status().json()
+            while job["state"] in ("waiting", "running"):
+                time.sleep(min(0.02 + (time.perf_counter() - start) / 50, 0.5))
+                job = client.get(route).json()
+            if job["state"] != "done":
+                raise RuntimeError(job)
+            yield feature, _of_server(client, time.perf_counter() - start)
+
+
+def label(slide: Path, classifier: Path) -> Iterator[Figure]:
+    """Label converts regions, so a slide is asked for piece by piece."""
+    with open_slide(slide) as opened:
+        grid = opened.grid()
+    pieces = [grid.level0(piece) for piece in grid.bounds.split(_LABEL_REGION_PX)]
+    regions = [{"params": json.dumps({"location": [p.x, p.y], "size": [p.width, p.height]})} for p in pieces]
+    whole = [{"wsi": json.dumps({"size": [0, 0]})}]
+    with _served("label", extra_python("label"), slide, classifier) as client:
+
+        def ask(route: str, output: str, forms: list[dict[str, str]]) -> dict[str, float]:
+            def ask_all() -> None:
+                for form in forms:
+                    client.post(route, params={"image": "slide", "output": output}, data=form).raise_for_status()
+
+            return _of_server(client, seconds(ask_all))
+
+        yield "convert", ask("/infer/generation", "image", regions)
+        yield "assess", ask("/infer/wsi_v2/assessment", "asap", whole)
+        yield "classify", ask("/infer/wsi_v2/support", "asap", whole)

@@ -7,12 +7,18 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from gas_monai import api
 from gas_monai.bundle import GENERATION, Bundle
+from gas_monai.engines.encoding import BatchRunner
+from gas_monai.networks.encoders import TileEncoder
+from gas_monai.slides.reader import open_slide
+from gas_monai.slides.tiling import Tiler
 
 Figure = tuple[str, Mapping[str, Any]]
 
@@ -67,7 +73,49 @@ def matrix_gflops(precision: str) -> float:
     return 2 * 2048**3 / 1e9 / seconds(lambda: matrix @ matrix, repeats=5, warm_up=True)
 
 
-def gflop(network: torch.nn.Module, side: int) -> float:
+def _gflop(network: torch.nn.Module, side: int) -> float:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, 3, side, side, dtype=next(network.parameters()).dtype))
     return counter.get_total_flops() / 1e9
+
+
+@cache
+def machine() -> dict[str, Any]:
+    """The baseline, the matrix-product rates, and the work of each feature's networks for one tile."""
+    converter, encoder = api.load_converter(device="cpu"), BatchRunner(TileEncoder(), "cpu", "bfloat16")
+    scorer = api.load_scorer(device="cpu", precision="bfloat16")  # whose attention is unfused, and so is counted
+    generator, quality = _gflop(converter.network, 512), _gflop(scorer.runner.network, 224)
+    features = _gflop(encoder.network, 224)
+    return {
+        "paper_tile_seconds": paper_tile_seconds(),
+        "precision": converter.precision,
+        "matrix_gflops": {name: matrix_gflops(name) for name in ("float32", converter.precision)},
+        "tile_gflop": {
+            "tile": 0,
+            "convert": generator,
+            "assess": quality,
+            "features": features,
+            "classify": generator + features,
+            "case": generator + 2 * quality + features,
+        },
+    }
+
+
+@cache
+def _tissue_tiles(path: Path, mpp: float | None) -> int:
+    with open_slide(path, mpp) as slide:
+        return len(Tiler()(slide).regions)
+
+
+def per_tile(
+    figures: Mapping[str, float], feature: str, slide: Path, mpp: float | None = None, precision: str | None = None
+) -> dict[str, float]:
+    """Adds the ratio to the baseline, and the networks' share of the machine's matrix-product rate."""
+    tiles, facts = _tissue_tiles(slide, mpp), machine()
+    each = figures["seconds"] / tiles
+    return {
+        **figures,
+        "tiles": tiles,
+        "speed_up": facts["paper_tile_seconds"] / each,
+        "matrix_share": facts["tile_gflop"][feature] / each / facts["matrix_gflops"][precision or facts["precision"]],
+    }

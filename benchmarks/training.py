@@ -49,7 +49,7 @@ def _generation(data: Path, work: Path) -> Iterator[Figure]:
     yield "generator, paper", paper
     yield "generator, default", ours | {"speed_up": ours["pixels_a_second"] / paper["pixels_a_second"]}
     rows = [
-        {"path": build_slide(data, work, 1000, 0.2527, codec), "domain": domain}
+        {"path": build_slide(data, work, 3400, 0.2527, codec), "domain": domain}
         for codec, domain in (("j2k", "frozen"), ("jpeg", "ffpe"))
     ]
     yield "generator, default, from 40× slides", _gan_speed(write_rows(work / "slides.csv", rows), ["train.json"], 150)

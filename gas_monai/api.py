@@ -29,7 +29,7 @@ def convert(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
 def tile(inputs: Inputs, output: Location, mpp: float | None = None) -> list[Record]:
     """Writes tile coordinates as `gas tile` does. It needs no network, so it loads no bundle."""
     from gas_monai.data.cohort import Cohort
-    from gas_monai.data.tile_job import TileJob
+    from gas_monai.engines.tile_job import TileJob
     from gas_monai.slides.tiling import Tiler
 
     return Cohort(list_inputs(inputs, mpp), TileJob(Tiler(), output)).run()

@@ -9,8 +9,9 @@ import torch
 from monai import bundle as monai_bundle
 
 from gas_monai.bundle import ASSESSMENT, BUNDLES, GENERATION, SUPPORT, Bundle, bundle_folder
-from gas_monai.engines.weights import Weights
+from gas_monai.engines.weights import Weights, save_weights
 from gas_monai.networks.encoders import to_pixels, to_tensor
+from gas_monai.networks.generator import Generator
 from tests.support import largest_difference, read_json, tissue_field
 
 pytestmark = pytest.mark.filterwarnings(
@@ -148,3 +149,12 @@ def test_no_classifier_is_shipped_and_a_wrong_kind_of_weights_is_refused(gas, sm
         fails="No diagnostic weights",
     )
     gas("convert", small_slide, "-o", "out", "--weights", bundle_folder(ASSESSMENT), fails="weights of gas_assessment")
+
+
+def test_monai_loads_a_generator_of_another_size_whole(gas):
+    gas("init", "work")
+    network = Generator(widths=[8, 16], blocks=1, embedding_width=64)
+    save_weights(network, Path("work", GENERATION, "models"), GENERATION)
+    loaded = monai_bundle.load(GENERATION, bundle_dir="work", workflow_type="inference", device="cpu").state_dict()
+    assert loaded.keys() == network.state_dict().keys()
+    assert all(torch.equal(value, loaded[key]) for key, value in network.state_dict().items())

@@ -35,7 +35,7 @@ def python_for(extra):
 def decoded(response):
     assert response.is_success, response.text
     image = Image.open(io.BytesIO(response.content))
-    assert image.info["Description"] == SYNTHETIC_NOTICE
+    assert image.info["Description"].startswith(SYNTHETIC_NOTICE)
     return np.asarray(image)
 
 

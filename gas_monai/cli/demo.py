@@ -13,9 +13,10 @@ from gas_monai.api import convert
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.maps import draw_text, mark_synthetic
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.phantom import PHANTOM_NOTICE, draw_phantom
 from gas_monai.slides.reader import open_slide
-from gas_monai.slides.writer import is_synthetic, save_png
+from gas_monai.slides.writer import save_png
 
 log = logging.getLogger(__name__)
 

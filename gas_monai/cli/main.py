@@ -5,21 +5,11 @@ import signal
 from collections.abc import Sequence
 
 from gas_monai.cli.arguments import build_parser
-from gas_monai.cli.startup import import_monai_alone
+from gas_monai.cli.startup import import_quickly
 from gas_monai.console import run
 
-_RUN_BUNDLES = {
-    "demo",
-    "convert",
-    "evaluate",
-    "assess",
-    "features",
-    "crossval",
-    "classify",
-    "case",
-    "serve",
-    "build_study",
-}
+_ENCODE_TILES = {"evaluate", "assess", "features", "classify", "case"}
+_RUN_BUNDLES = {"demo", "convert", "crossval", "serve", "build_study", *_ENCODE_TILES}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:  # the process is ours
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             if function in _RUN_BUNDLES:
-                import_monai_alone(trains=function == "crossval")
+                import_quickly(trains=function == "crossval", encodes=function in _ENCODE_TILES)
         getattr(importlib.import_module(f"gas_monai.{module}"), function)(**arguments)
 
     return run(command, debug)

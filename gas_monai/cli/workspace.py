@@ -7,8 +7,14 @@ from pathlib import Path
 
 from gas_monai.bundle import BUNDLES, bundle_folder
 from gas_monai.errors import GasError
+from gas_monai.files import write_bytes
 
 log = logging.getLogger(__name__)
+
+
+def _copy(source: str, target: str) -> None:
+    """Stops at the first failure, where copytree would list one for each file."""
+    write_bytes(Path(target), Path(source).read_bytes())
 
 
 def init(folder: Path) -> None:
@@ -17,9 +23,8 @@ def init(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
         for name in BUNDLES:
-            shutil.copytree(
-                bundle_folder(name), Path(staging) / name, ignore=shutil.ignore_patterns("runs", "__pycache__")
-            )
+            ignored = shutil.ignore_patterns("runs", "__pycache__")
+            shutil.copytree(bundle_folder(name), Path(staging) / name, ignore=ignored, copy_function=_copy)
             (Path(staging) / name / "models").mkdir(exist_ok=True)
         for name in BUNDLES:
             (Path(staging) / name).rename(folder / name)

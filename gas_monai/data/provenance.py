@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,13 @@ def companion_records(folder: Path, suffix: str, **alike: Any) -> dict[Path, dic
         if _includes(record, alike)
         and all((folder / name).is_file() for name, state in record.get("outputs", {}).items() if state)
     }
+
+
+def refuse_others_tables(folder: Path, suffix: str, *names: str) -> None:
+    """A job's tables are made from its records, so one that lies in a folder without any is somebody else's."""
+    for table in (folder / name for name in names):
+        if table.exists() and not any(chain(folder.glob(f"*{suffix}"), folder.glob(f"*/*{suffix}"))):
+            raise GasError(f"{table}: was not written by this command, and would be lost. Choose another folder.")
 
 
 def _includes(record: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

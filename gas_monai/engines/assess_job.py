@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.provenance import companion_records, once, recipe
+from gas_monai.data.provenance import companion_records, once, recipe, refuse_others_tables
 from gas_monai.data.quality_labels import OVERALL
 from gas_monai.data.sampling import open_entry, spread_over_slide
 from gas_monai.engines.quality import POOR_BELOW, QualityScorer, overlay
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region, in_reading_order
 from gas_monai.progress import progress_bar
-from gas_monai.slides.maps import GREEN, RED, Annotation, captioned, heat_map, write_geojson
+from gas_monai.slides.maps import GREEN, RED, Annotation, captioned, heat_map, save_picture_of, write_geojson
 from gas_monai.slides.tiling import Tiling
-from gas_monai.slides.writer import save_png
 from gas_monai.tables.manifest import Entry, stem
 from gas_monai.tables.table import read_table, write_table
 
@@ -110,7 +109,8 @@ def score_slide(scorer: QualityScorer, tiling: Tiling, regions: Sequence[Region]
 
 class AssessJob:
     def __init__(self, scorer: QualityScorer, output: str | Path, quick: bool = False, explain: bool = False) -> None:
-        self.scorer, self.folder, self.quick, self.explain = scorer, Path(str(output)).absolute(), quick, explain
+        self.scorer, self.folder, self.quick, self.explain = scorer, Path(output).absolute(), quick, explain
+        refuse_others_tables(self.folder, _RECORD, "scores.csv", "summary.csv")
 
     def outputs(self, entry: Entry) -> list[Path]:
         maps = ["." + re.sub(r"\W", "_", column) + ".png" for column in self.scorer.columns]
@@ -126,11 +126,11 @@ class AssessJob:
                 regions = spread_over_slide(tiling.regions, QUICK_TILES) if self.quick else tiling.regions
                 scores = score_slide(self.scorer, tiling, regions)
                 if self.explain:
-                    save_png(pictures[-1], scores.explanation())
+                    save_picture_of(entry.file, pictures[-1], scores.explanation())
             scores.write_table(table)
             write_geojson(geojson, scores.tiling.grid, scores.annotations())
             for column, picture in zip(self.scorer.columns, pictures, strict=False):
-                save_png(picture, scores.heat_map(column))
+                save_picture_of(entry.file, picture, scores.heat_map(column))
             return scores.summary()
 
         made_from = recipe(entry, self.scorer.tiler, quick=self.quick, precision=self.scorer.runner.precision)

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from gas_monai.data.bags import Bag, read_bag
-from gas_monai.data.provenance import companion_records, once, recipe
+from gas_monai.data.provenance import companion_records, once, recipe, refuse_others_tables
 from gas_monai.data.sampling import open_entry
-from gas_monai.engines.classifier import CROSSVAL_RECORD, Classifier, SlidePrediction
+from gas_monai.engines.classifier import Classifier, SlidePrediction
 from gas_monai.engines.features import FeatureExtractor
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region, TileGrid
-from gas_monai.slides.maps import BLUE, ORANGE, Annotation, captioned, heat_map, write_geojson
+from gas_monai.slides.maps import BLUE, ORANGE, Annotation, captioned, heat_map, save_picture_of, write_geojson
 from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.tissue import Tissue
-from gas_monai.slides.writer import save_png
 from gas_monai.tables.inputs import BAG_SUFFIXES
 from gas_monai.tables.manifest import Entry, stem
 from gas_monai.tables.predictions import Prediction, write_predictions
@@ -107,8 +106,7 @@ class ClassifyJob:
 
     def __init__(self, classifier: Classifier, slides: SlideClassifier | None, output: str | Path) -> None:
         self.classifier, self.slides, self.folder = classifier, slides, Path(output).absolute()
-        if (self.folder / CROSSVAL_RECORD).exists():
-            raise GasError(f"{output}: holds a cross-validation, whose predictions.csv would be lost. Choose another.")
+        refuse_others_tables(self.folder, _RECORD, "predictions.csv")
 
     def outputs(self, entry: Entry) -> list[Path]:
         ends = (_RECORD, ".attention.png", ".attention.geojson", ".top-tiles.png")
@@ -122,7 +120,7 @@ class ClassifyJob:
         else:
             assert self.slides
             extractor = self.slides.extractor
-            made_from = recipe(entry, extractor.tiler) | extractor.origin(extractor.converts(entry))
+            made_from = recipe(entry, extractor.tiler) | extractor.origin(extractor.converts(entry), entry.file)
 
         def work() -> Mapping[str, Any]:
             return self._classify_bag(bag_path, *maps[:2]) if bag_path else self._classify_slide(entry, *maps)
@@ -135,8 +133,8 @@ class ClassifyJob:
         with open_entry(entry) as slide:
             tiling = self.slides.extractor.tiler(slide)
             attended, bag = self.slides(tiling, self.slides.extractor.converts(entry))
-            save_png(top_tiles, attended.top_tiles(tiling))
-        return self._write_maps(attended, bag, picture, geojson)
+            save_picture_of(entry.file, top_tiles, attended.top_tiles(tiling))
+        return self._write_maps(entry.file, attended, bag, picture, geojson)
 
     def _classify_bag(self, path: Path, picture: Path, geojson: Path) -> dict[str, Any]:
         bag = read_bag(path)
@@ -151,10 +149,12 @@ class ClassifyJob:
         blank = np.full((round(height / scale) + 1, round(width / scale) + 1, 3), 255, np.uint8)
         tissue = Tissue(blank, blank[..., 0] == 0, scale, (255, 255, 255))
         grid = TileGrid(Region(0, 0, width, height), 1, (1, 1), side)
-        return self._write_maps(AttendedSlide(prediction, regions, grid, tissue), bag, picture, geojson)
+        return self._write_maps(path, AttendedSlide(prediction, regions, grid, tissue), bag, picture, geojson)
 
-    def _write_maps(self, attended: AttendedSlide, bag: Bag, picture: Path, geojson: Path) -> dict[str, Any]:
-        save_png(picture, attended.heat_map())
+    def _write_maps(
+        self, source: Path, attended: AttendedSlide, bag: Bag, picture: Path, geojson: Path
+    ) -> dict[str, Any]:
+        save_picture_of(source, picture, attended.heat_map())
         write_geojson(geojson, attended.grid, attended.annotations())
         return describe_prediction(attended.prediction, self.classifier, bag)
 

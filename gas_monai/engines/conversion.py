@@ -12,10 +12,12 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from gas_monai.data.sampling import spread
-from gas_monai.engines.devices import pick_device, pick_precision
-from gas_monai.geometry import Region
+from gas_monai.engines.devices import network_map, pick_device, pick_precision
+from gas_monai.errors import GasError
+from gas_monai.geometry import Region, in_reading_order
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.generator import Generator
+from gas_monai.slides.marks import is_synthetic, notice_for
 from gas_monai.slides.reader import Slide, slide_from_pixels
 from gas_monai.slides.resample import read_padded
 from gas_monai.slides.tiling import Tiler, Tiling
@@ -48,7 +50,9 @@ class Conversion:
     """One slide's generator. Its statistics are fixed once, so a pixel is the same whichever region asks for it."""
 
     def __init__(self, converter: Converter, tiling: Tiling) -> None:
-        self.tiling, self.bounds = tiling, tiling.grid.bounds
+        if is_synthetic(tiling.slide.path):
+            raise GasError(f"{tiling.slide.path}: is a generated image already. Name the frozen slide.")
+        self.tiling, self.bounds, self.notice = tiling, tiling.grid.bounds, notice_for(converter.weights_sha256)
         self._device, self._dtype = converter.device, getattr(torch, converter.precision)
         self._gain, self._has_stained_glass = tiling.tissue.white_balance, tiling.tissue.has_stained_glass
         levels = torch.as_tensor(np.minimum(np.arange(256, dtype=np.float32)[:, None] * self._gain, 255)) / 127.5 - 1
@@ -84,8 +88,10 @@ class Conversion:
 
         def inside(part: Region) -> np.ndarray:
             pixels = np.empty((part.height, part.width, 3), np.uint8)
-            for block in part.split(BLOCK_PX):
-                pixels[block.within(part)] = self.pair(block)[1]
+            blocks = in_reading_order(part.split(BLOCK_PX))
+            pairs = network_map(self.pair, blocks) if len(blocks) > 3 else map(self.pair, blocks)
+            for block, (_, generated) in zip(blocks, pairs, strict=True):
+                pixels[block.within(part)] = generated
             return pixels
 
         return read_padded(inside, self.bounds, region)

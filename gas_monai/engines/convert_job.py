@@ -1,7 +1,6 @@
 """Converting a whole slide to a file, with its change map and record."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,14 @@ from gas_monai.data.sampling import open_entry
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.devices import network_map
 from gas_monai.errors import GasError
-from gas_monai.files import exclusive
 from gas_monai.geometry import Region, in_reading_order
 from gas_monai.progress import progress_bar
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, RED, Annotation, heat_map, write_geojson
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.reader import is_plain_image
 from gas_monai.slides.tiling import Tile, Tiling
-from gas_monai.slides.writer import BLOCK_PX, TIFF_SUFFIXES, is_synthetic, open_writer, save_png
+from gas_monai.slides.writer import BLOCK_PX, TIFF_SUFFIXES, save_png, writing
 from gas_monai.stats.change import FLAG_THRESHOLD, Change, structure_change
 from gas_monai.tables.manifest import Entry, stem
 
@@ -58,8 +57,7 @@ def write_conversion(
     if output.exists() and not is_synthetic(output):
         raise GasError(f"{output}: exists and was not made by gas-monai, so it is left alone. Choose another output.")
     with (
-        exclusive(output),
-        closing(open_writer(output, conversion.bounds, tiling.grid.mpp, lossless)) as writer,
+        writing(output, conversion.bounds, tiling.grid.mpp, lossless, conversion.notice) as write,
         progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance,
     ):
 
@@ -70,7 +68,7 @@ def write_conversion(
                 for tile in tiling.cut(block, frozen, generated)
                 if tile.converted is not None
             ]
-            writer.add(block, generated)
+            write(block, generated)
             if observer:
                 observer(block, frozen, generated, tiles)
             return [report for _, report in tiles]
@@ -78,7 +76,6 @@ def write_conversion(
         for block_reports in network_map(process, in_reading_order(conversion.bounds.split(BLOCK_PX))):
             reports += block_reports
             advance(len(block_reports))
-        writer.finish()
     reports.sort(key=lambda report: tiling.grid.index(report.region))
     _, picture, geojson = companions(output)
     save_png(picture, change_picture(tiling, reports))
@@ -128,7 +125,7 @@ class ConvertJob:
     """`output` is the one file to write if it ends in .tiff, .ome.tif or .png, and otherwise a folder."""
 
     def __init__(self, converter: Converter, output: str | Path, lossless: bool = False) -> None:
-        self.converter, self.output, self.lossless = converter, Path(str(output)).absolute(), lossless
+        self.converter, self.output, self.lossless = converter, Path(output).absolute(), lossless
         if self.output.suffix.lower() in (".jpg", ".jpeg", ".svs", ".ndpi", ".dcm") or (
             self.output.is_file() and not self._is_one_file
         ):

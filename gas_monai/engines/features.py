@@ -1,32 +1,26 @@
 """Slide → kept tiles → optionally the generator, in memory → a bag of features."""
 
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from gas_monai.data.bags import Bag, bag_of, refuse_to_replace, write_bag
-from gas_monai.data.provenance import companion_records, once, recipe
-from gas_monai.data.sampling import open_entry, tile_view
+from gas_monai.data.bags import Bag, bag_of
+from gas_monai.data.sampling import tile_view
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.devices import network_map
 from gas_monai.engines.encoding import BatchRunner
 from gas_monai.errors import GasError
-from gas_monai.files import exclusive
 from gas_monai.geometry import Region, in_reading_order
 from gas_monai.networks.encoders import TileEncoder, encoder_identity
 from gas_monai.progress import progress_bar
 from gas_monai.slides.filters import Verdict
+from gas_monai.slides.marks import generator_of
 from gas_monai.slides.tiling import Tile, Tiler, Tiling
 from gas_monai.slides.writer import BLOCK_PX
-from gas_monai.tables.manifest import Entry, stem
-from gas_monai.tables.table import write_table
-
-_RECORD = ".features.json"
+from gas_monai.tables.manifest import Entry
 
 
 class FeatureExtractor:
@@ -44,13 +38,13 @@ class FeatureExtractor:
         self.runner = BatchRunner(TileEncoder(str(encoder)), device, precision)
         self._identity = encoder_identity(str(encoder))
 
-    def origin(self, converted: bool) -> dict[str, Any]:
-        generator = self.converter.weights_sha256 if converted and self.converter else ""
+    def origin(self, converted: bool, source: Path = Path()) -> dict[str, Any]:
+        generator = self.converter.weights_sha256 if converted and self.converter else generator_of(source)
         return {"encoder": self._identity, "generator": generator, "mpp": self.tiler.mpp, "tile_px": self.tiler.tile_px}
 
     def converts(self, entry: Entry) -> bool:
         """Only frozen slides are converted."""
-        return self.converter is not None and entry.domain in ("", "frozen")
+        return self.converter is not None and entry.domain in ("", "frozen") and not generator_of(entry.file)
 
     def encode(self, tiles: Iterable[Tile], converted: bool) -> dict[Region, np.ndarray]:
         """The features of those tiles that the filters keep."""
@@ -65,7 +59,10 @@ class FeatureExtractor:
                 f"{tiling.slide.path}: every tile is background or blurred, so there is nothing to classify."
             )
         return regions, bag_of(
-            tiling.grid, regions, np.stack([features[region] for region in regions]), self.origin(converted)
+            tiling.grid,
+            regions,
+            np.stack([features[region] for region in regions]),
+            self.origin(converted, tiling.slide.path),
         )
 
     def __call__(self, tiling: Tiling, converted: bool) -> tuple[list[Region], Bag]:
@@ -85,52 +82,3 @@ class FeatureExtractor:
                 features |= part
                 advance(count)
         return self.collect(tiling, features, converted)
-
-
-class FeaturesJob:
-    """Bags of converted slides go into `generated/`, so one folder and its `bags.csv` can hold every domain."""
-
-    def __init__(self, extractor: FeatureExtractor, output: str | Path) -> None:
-        self.extractor, self.folder = extractor, Path(output).absolute()
-
-    def outputs(self, entry: Entry) -> list[Path]:
-        folder = self.folder / "generated" if self.extractor.converts(entry) else self.folder
-        return [folder / (stem(entry.file) + end) for end in (_RECORD, ".h5")]
-
-    def __call__(self, entry: Entry) -> dict[str, Any]:
-        (record, path), converted = self.outputs(entry), self.extractor.converts(entry)
-
-        def work() -> dict[str, Any]:
-            refuse_to_replace(path, with_features=True)
-            with open_entry(entry) as slide:
-                regions, bag = self.extractor(self.extractor.tiler(slide), converted)
-            write_bag(path, bag)
-            return {"tiles": len(regions), "feature_width": bag.features.shape[1]}
-
-        made_from = recipe(
-            entry, self.extractor.tiler, precision=self.extractor.runner.precision
-        ) | self.extractor.origin(converted)
-        listed = replace(entry, domain="generated") if converted else entry
-        row = {key: getattr(listed, key) for key in ("slide_id", "case_id", "domain", "label", "split", "fold")}
-        return once(
-            record, made_from, [path], work, row=row | {"features": Path(os.path.relpath(path, self.folder)).as_posix()}
-        )
-
-    def describe(self, entry: Entry, record: dict[str, Any]) -> str:
-        state = (
-            "skipped, already current"
-            if record["skipped"]
-            else f"{record['tiles']} tiles × {record['feature_width']} features"
-        )
-        return f"{self.outputs(entry)[1]}: {state}."
-
-    def finish(self, done: Sequence[object]) -> None:
-        with exclusive(self.folder / "bags.csv"):
-            encoder = self.extractor.origin(False)["encoder"]
-            folders = (self.folder, self.folder / "generated")
-            rows = [
-                record["row"]
-                for folder in folders
-                for record in companion_records(folder, _RECORD, encoder=encoder).values()
-            ]
-            write_table(self.folder / "bags.csv", list(rows[0]), (list(row.values()) for row in rows))

@@ -72,7 +72,7 @@ def by_criterion(criteria: Sequence[str], tiles: QualityTiles, good: np.ndarray)
 
 class QualityEvaluation:
     def __init__(self, scorer: QualityScorer, tiles: QualityTiles, output: str | Path) -> None:
-        self.scorer, self.tiles, self.folder = scorer, tiles, Path(str(output))
+        self.scorer, self.tiles, self.folder = scorer, tiles, Path(output)
 
     def run(self) -> dict[str, Any]:
         from gas_monai.report.classifier import write_classifier_report

@@ -5,23 +5,27 @@ from __future__ import annotations
 import logging
 import math
 import os
+import re
 import socket
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from gas_monai.errors import GasError
+from gas_monai.files import exclusive, write_bytes
 
 RUNS_FOLDER = Path("runs")
+_STORE = "mlflow.db"
 _PROCESS_TAG, _HOST_TAG = "gas.process", "gas.host"
 
 
 def tracking_uri(folder: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder.absolute() / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder.absolute() / _STORE}"
 
 
 def _shown(folder: Path) -> str:
@@ -29,12 +33,19 @@ def _shown(folder: Path) -> str:
     return tracking_uri(folder).rpartition("@")[2]
 
 
-def _client(folder: Path) -> Any:
+def _client(uri: str) -> Any:
     from mlflow import MlflowClient
 
     for chatty in ("mlflow", "alembic"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
-    return MlflowClient(tracking_uri(folder))
+    return MlflowClient(uri)
+
+
+def _create_local_store(path: Path) -> None:
+    """Elsewhere first: MLflow builds its tables in many steps, and cannot open a store that was left halfway."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        _client(f"sqlite:///{scratch}/{_STORE}").search_experiments()
+        write_bytes(path, Path(scratch, _STORE).read_bytes())
 
 
 def _process_mark(pid: int) -> str | None:
@@ -50,29 +61,45 @@ class TrackedRun:
     def __init__(
         self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None
     ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._client = _client(folder)
+        self._folder = folder
+        with exclusive(folder / _STORE), self._explained():
+            if not (os.environ.get("MLFLOW_TRACKING_URI") or (folder / _STORE).exists()):
+                _create_local_store(folder / _STORE)
+            self._client = _client(tracking_uri(folder))
             experiment_id = self._experiment(folder, experiment)
+            self._fail_killed_runs(experiment_id)
+            tags = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: _process_mark(os.getpid())}
+            self.is_resumed = run_id is not None and self._has(experiment_id, run_id)
+            if run_id is None or not self.is_resumed:
+                nesting = {"mlflow.parentRunId": parent_id} if parent_id else {}
+                run_id = self._client.create_run(experiment_id, run_name=name, tags=tags | nesting).info.run_id
+            self.id: str = run_id
+            self._client.update_run(run_id, status="RUNNING")
+            for key, value in tags.items():
+                self._client.set_tag(run_id, key, value)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except GasError:
+            raise
         except Exception as error:  # MLflow, SQLAlchemy and the network each have their own
-            cause = type(error).__name__
-            raise GasError(f"{_shown(folder)}: MLflow cannot use it ({cause}). Check MLFLOW_TRACKING_URI.") from error
-        self._fail_killed_runs(experiment_id)
-        tags = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: _process_mark(os.getpid())}
-        self.is_resumed = run_id is not None
-        if run_id is None:
-            nesting = {"mlflow.parentRunId": parent_id} if parent_id else {}
-            run_id = self._client.create_run(experiment_id, run_name=name, tags=nesting).info.run_id
-        self.id: str = run_id
-        self._client.update_run(run_id, status="RUNNING")
-        for key, value in tags.items():
-            self._client.set_tag(run_id, key, value)
+            # Their messages can hold the store's password, and whole SQL statements.
+            known = re.search(r"disk is full|No space left|disk I/O error|readonly database|is locked", str(error))
+            remedy = "Check MLFLOW_TRACKING_URI" if os.environ.get("MLFLOW_TRACKING_URI") else "Check the disk"
+            cause = known[0] if known else type(error).__name__
+            raise GasError(f"{_shown(self._folder)}: MLflow cannot use it ({cause}). {remedy}.") from error
 
     def _experiment(self, folder: Path, name: str) -> str:
         if found := self._client.get_experiment_by_name(name):
             return str(found.experiment_id)
         is_local = self._client.tracking_uri.startswith("sqlite:")
         return str(self._client.create_experiment(name, (folder.absolute() / "mlruns").as_uri() if is_local else None))
+
+    def _has(self, experiment_id: str, run_id: str) -> bool:
+        """A run resumed on another machine, or against another store, is tracked afresh."""
+        return run_id.isalnum() and bool(self._client.search_runs([experiment_id], f"attributes.run_id = '{run_id}'"))
 
     def _fail_killed_runs(self, experiment_id: str) -> None:
         """A killed process cannot close its run, so the next one on the same machine does."""
@@ -87,32 +114,36 @@ class TrackedRun:
 
     @contextmanager
     def active(self) -> Iterator[TrackedRun]:
-        status = "FAILED"
         try:
             yield self
-            status = "FINISHED"
-        finally:
-            self._client.set_terminated(self.id, status)
+        except BaseException:
+            with suppress(Exception):  # the first failure is the one to report
+                self._client.set_terminated(self.id, "FAILED")
+            raise
+        with self._explained():
+            self._client.set_terminated(self.id, "FINISHED")
 
     def log_config(self, config: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
 
-        self._client.log_dict(self.id, dict(config), "config.json")
-        if not self.is_resumed:  # MLflow never changes a parameter
-            plain = {key: str(value) for key, value in config.items() if not isinstance(value, dict | list)}
-            self._client.log_batch(
-                self.id, params=[Param(k, v) for k, v in plain.items() if not v.startswith(("$", "%", "@"))]
-            )
+        plain = {key: str(value) for key, value in config.items() if not isinstance(value, dict | list)}
+        parameters = [Param(key, value) for key, value in plain.items() if not value.startswith(("$", "%", "@"))]
+        with self._explained():
+            self._client.log_dict(self.id, dict(config), "config.json")
+            if not self.is_resumed:  # MLflow never changes a parameter
+                self._client.log_batch(self.id, params=parameters)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
         entries = [Metric(name, float(value), now, step) for name, value in metrics.items() if math.isfinite(value)]
-        self._client.log_batch(self.id, metrics=entries)
+        with self._explained():
+            self._client.log_batch(self.id, metrics=entries)
 
     def log_file(self, path: Path, folder: str | None = None) -> None:
-        self._client.log_artifact(self.id, str(path), folder)
+        with self._explained():
+            self._client.log_artifact(self.id, str(path), folder)
 
 
 def download_run_weights(uri: str, destination: Path) -> Path:
@@ -121,9 +152,9 @@ def download_run_weights(uri: str, destination: Path) -> Path:
 
     run_id = uri.removeprefix("runs:/").strip("/").partition("/")[0]
     remedy = "Check the id, and set MLFLOW_TRACKING_URI to the store that tracked it."
-    if not (os.environ.get("MLFLOW_TRACKING_URI") or (RUNS_FOLDER / "mlflow.db").is_file()):
+    if not (os.environ.get("MLFLOW_TRACKING_URI") or (RUNS_FOLDER / _STORE).is_file()):
         raise GasError(f"{uri}: there is no MLflow store in {RUNS_FOLDER}/. {remedy}")
     try:
-        return Path(_client(RUNS_FOLDER).download_artifacts(run_id, "model", str(destination)))
+        return Path(_client(tracking_uri(RUNS_FOLDER)).download_artifacts(run_id, "model", str(destination)))
     except MlflowException as error:
         raise GasError(f"{uri}: no weights found in {_shown(RUNS_FOLDER)}. {remedy}") from error

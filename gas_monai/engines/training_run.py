@@ -45,7 +45,7 @@ class TrainingRun:
     ) -> None:
         self.bundle, self._config, self._resume, self._seed = bundle, config, resume, seed
         name = f"{bundle}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        self.folder = Path(str(output_dir)) if output_dir else RUNS_FOLDER / distributed.from_first(name)
+        self.folder = Path(output_dir) if output_dir else RUNS_FOLDER / distributed.from_first(name)
         is_in_runs = self.folder.resolve().parent == RUNS_FOLDER.resolve()
         self._tracking_dir = Path(tracking_dir) if tracking_dir else RUNS_FOLDER if is_in_runs else self.folder
         self._parent_run_id = parent_run_id
@@ -106,6 +106,7 @@ class TrainingRun:
     def _attach(self, trainer: Any, parts: Mapping[str, Any]) -> None:
         losses: defaultdict[str, list[float]] = defaultdict(list)
         last_saved = -math.inf
+        trainer.logger.addFilter(_is_not_an_echo)
 
         @trainer.on(Events.EPOCH_STARTED)
         def reseed() -> None:
@@ -166,6 +167,11 @@ class TrainingRun:
         """Makes `network` the run's result."""
         if self._tracked:
             save_weights(network, self.folder, self.bundle, epoch=self._step, **facts)
+
+
+def _is_not_an_echo(record: logging.LogRecord) -> bool:
+    """Ignite logs each exception, and then raises it."""
+    return "terminating due to exception" not in record.getMessage()
 
 
 @contextmanager

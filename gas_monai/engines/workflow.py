@@ -51,6 +51,9 @@ def prepare(seed: int | None = None) -> None:
         return
     settings = config_of(workflow)
     _refuse_unused(settings, workflow.config_root_path)
+    for key, value in settings.items():
+        if key.endswith(("_dir", "weights")) and type(value) is int:  # MONAI reads a folder named 2027 as a number
+            workflow.parser[key] = str(value)
     if settings.get("bundle_root") == ".":
         workflow.parser["bundle_root"] = str(workflow.config_root_path.absolute().parent)
     if settings.get("dataset_dir") is None:

@@ -75,7 +75,7 @@ class GenerationTask(_SlideTask):
                 f"A region may be at most {MAX_REGION_PX} px a side at 0.5 µm/px. Use `gas convert` for a slide."
             )
         with tempfile.NamedTemporaryFile(prefix="synthetic-", suffix=".png", delete=False) as file:
-            file.write(encode_png(prepared.read(region), SYNTHETIC_NOTICE, grid.mpp))
+            file.write(encode_png(prepared.read(region), prepared.notice, grid.mpp))
         return file.name, {"notice": SYNTHETIC_NOTICE, "mpp": grid.mpp, "weights_sha256": self.model.weights_sha256}
 
 

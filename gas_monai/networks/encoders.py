@@ -120,6 +120,27 @@ class Standardise(nn.Module):
         return torch.addcmul(self.shift, image, self.scale)
 
 
+class _ClassTokenBlock(nn.Module):
+    """A transformer's last block, where nothing but the class token is read: the other tokens skip its MLP."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block = self.block
+        token = tokens[:, :1] + block.ls1(block.attn(block.norm1(tokens))[:, :1])
+        return token + block.ls2(block.mlp(block.norm2(token)))
+
+
+def _computing_class_token_alone(backbone: Any) -> Any:
+    from timm.models.vision_transformer import Block, VisionTransformer
+
+    if type(backbone) is VisionTransformer and backbone.global_pool == "token" and type(backbone.blocks[-1]) is Block:
+        backbone.blocks[-1] = _ClassTokenBlock(backbone.blocks[-1])
+    return backbone
+
+
 class TileEncoder(nn.Module):
     """One feature vector for each tile. `clam-resnet50` is CLAM's: ResNet-50 cut after its third stage."""
 
@@ -132,7 +153,7 @@ class TileEncoder(nn.Module):
             tag = model_name.partition(".")[2] or "tv_in1k"
             self.backbone = load_backbone(f"resnet50.{tag}{at}{file}", features_only=True, out_indices=(3,))
         else:
-            self.backbone = load_backbone(name, input_px)
+            self.backbone = _computing_class_token_alone(load_backbone(name, input_px))
         self.standardise = Standardise(self.backbone)
 
     def forward(self, image: Tensor) -> Tensor:

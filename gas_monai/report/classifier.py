@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gas_monai.files import exclusive
 from gas_monai.report.page import write_page, write_results
 from gas_monai.report.plots import roc_picture
 from gas_monai.slides.writer import save_png
@@ -29,7 +30,8 @@ def write_classifier_report(
         **extra,
     }
     roc = roc_picture(sets, classes)
-    save_png(folder / f"{name}.roc.png", roc)
-    write_page(folder / f"{name}.html", "classifier.html", title=title, roc=roc, **results)
-    write_results(folder / f"{name}.json", results)
+    with exclusive(folder / f"{name}.json"):  # the three files must come from one command
+        save_png(folder / f"{name}.roc.png", roc)
+        write_page(folder / f"{name}.html", "classifier.html", title=title, roc=roc, **results)
+        write_results(folder / f"{name}.json", results)
     return results

@@ -7,26 +7,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import jinja2
 import numpy as np
 
-from gas_monai import SYNTHETIC_NOTICE, __version__
+from gas_monai import __version__
 from gas_monai.files import write_json, write_text
+from gas_monai.slides.writer import encode_jpeg
 from gas_monai.stats.estimate import Estimate
 
 
-def jpeg(pixels: np.ndarray, quality: int = 88, synthetic: bool = False) -> bytes:
-    """`synthetic` puts the notice in a comment segment, so that it stays with a picture saved from a page."""
-    data = bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), level=quality))
-    if not synthetic:
-        return data
-    notice, after_jfif = SYNTHETIC_NOTICE.encode(), 4 + int.from_bytes(data[4:6])
-    return data[:after_jfif] + b"\xff\xfe" + (len(notice) + 2).to_bytes(2) + notice + data[after_jfif:]
-
-
 def _picture(pixels: np.ndarray, synthetic: bool = False) -> str:
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg(pixels, synthetic=synthetic)).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(encode_jpeg(pixels, synthetic=synthetic)).decode()
 
 
 def format_figure(value: Estimate | float | None, digits: int = 3) -> str:

@@ -10,7 +10,9 @@ import numpy as np
 
 from gas_monai.files import write_json
 from gas_monai.geometry import Region, TileGrid
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.tissue import Tissue
+from gas_monai.slides.writer import save_png
 
 Colour = tuple[int, int, int]
 RED: Colour = (213, 45, 30)
@@ -92,6 +94,13 @@ def mark_synthetic(picture: np.ndarray) -> np.ndarray:
     marked[:22, :232] = RED
     draw_text(marked, "SYNTHETIC - research use only", 6, 16, (255, 255, 255))
     return marked
+
+
+def save_picture_of(source: Path, path: Path, picture: np.ndarray) -> None:
+    """Where `source` is a generated image, so is a picture of it, and says so above."""
+    if synthetic := is_synthetic(source):
+        picture = np.vstack([mark_synthetic(np.full_like(picture[:24], 255)), picture])
+    save_png(path, picture, synthetic)
 
 
 def captioned(pixels: np.ndarray, text: str, side: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from gas_monai.geometry import WORKING_MPP, Region
-from gas_monai.slides.writer import BLOCK_PX, open_writer
+from gas_monai.slides.writer import BLOCK_PX, writing
 
 PHANTOM_NOTICE = "A synthetic test slide drawn by gas-monai. It shows no patient."
 GLASS = (243, 242, 244)
@@ -32,11 +32,9 @@ class Phantom:
 
 def save_slide(path: Path, pixels: np.ndarray, mpp: float = WORKING_MPP, lossless: bool = False) -> Path:
     bounds = Region(0, 0, pixels.shape[1], pixels.shape[0])
-    writer = open_writer(path, bounds, mpp, lossless, PHANTOM_NOTICE)
-    for block in bounds.split(BLOCK_PX):
-        writer.add(block, pixels[block.within(bounds)])
-    writer.finish()
-    writer.close()
+    with writing(path, bounds, mpp, lossless, PHANTOM_NOTICE) as add:
+        for block in bounds.split(BLOCK_PX):
+            add(block, pixels[block.within(bounds)])
     return path
 
 

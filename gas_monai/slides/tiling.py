@@ -41,7 +41,7 @@ class Tiling:
     def __init__(self, tiler: Tiler, slide: Slide, grid: TileGrid, tissue: Tissue) -> None:
         self.tiler, self.slide, self.grid, self.tissue = tiler, slide, grid, tissue
         self._coverage = tissue.coverage(grid)
-        self.regions = [tile.clipped(grid.bounds) for tile in tissue.tiles(grid)]
+        self.regions = [grid.tile(row, column).clipped(grid.bounds) for row, column in np.argwhere(self._coverage)]
 
     def tissue_share(self, region: Region) -> float:
         """How much of a full tile this one's tissue would fill; of the image, if that is smaller than a tile."""

@@ -46,10 +46,6 @@ class Tissue:
         sums = cv2.integral(self.mask.view(np.uint8))[np.ix_(rows, columns)]
         return np.diff(np.diff(sums, axis=0), axis=1) / np.maximum(np.outer(np.diff(rows), np.diff(columns)), 1)
 
-    def tiles(self, grid: TileGrid, min_coverage: float = 0.0) -> list[Region]:
-        """Tiles with more than `min_coverage` tissue, row by row."""
-        return [grid.tile(row, column) for row, column in np.argwhere(self.coverage(grid) > min_coverage)]
-
     def feathered(self, region: Region, mpp: float) -> np.ndarray | int:
         """Weights for blending: 255 on tissue, fading to 0 just outside it. One number if it holds everywhere."""
         step = mpp / self.mpp

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import io
-import struct
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +14,11 @@ import cv2
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 
 from gas_monai import SYNTHETIC_NOTICE, __version__
 from gas_monai.errors import GasError
-from gas_monai.files import atomic, write_bytes
+from gas_monai.files import atomic, exclusive, write_bytes
 from gas_monai.geometry import Region
 from gas_monai.parallel import thread_map
 from gas_monai.slides.backends.plain import MAX_PLAIN_PIXELS
@@ -30,32 +29,31 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 _TILE_PX = 256
 _LEVELS_IN_BLOCK = 3  # 1024, 512 and 256 px
 _JPEG_QUALITY = 90
+_PNG_HEADER_BYTES = 33
 
 
 def encode_png(pixels: np.ndarray, notice: str | None = None, mpp: float | None = None) -> bytes:
-    text, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    """imagecodecs takes half of Pillow's time, but writes no notes."""
+    data = memoryview(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1, filter=imagecodecs.PNG.FILTER.UP))
+    notes = io.BytesIO()
     if notice:
-        text.add_text("Description", notice)
-    scale = {"dpi": (25_400 / mpp, 25_400 / mpp)} if mpp else {}
-    Image.fromarray(pixels).save(content, "PNG", pnginfo=text, compress_level=1, **scale)
-    return content.getvalue()
+        PngImagePlugin.putchunk(notes, b"tEXt", b"Description\0" + notice.encode())
+    if mpp:
+        PngImagePlugin.putchunk(notes, b"pHYs", round(1e6 / mpp).to_bytes(4) * 2 + b"\x01")  # pixels a metre
+    return b"".join([data[:_PNG_HEADER_BYTES], notes.getvalue(), data[_PNG_HEADER_BYTES:]])
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int = 88, synthetic: bool = False) -> bytes:
+    """`synthetic` puts the notice in a comment segment, so that it stays with a picture saved from a page."""
+    data = bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), level=quality))
+    if not synthetic:
+        return data
+    notice, after_jfif = SYNTHETIC_NOTICE.encode(), 4 + int.from_bytes(data[4:6])
+    return data[:after_jfif] + b"\xff\xfe" + (len(notice) + 2).to_bytes(2) + notice + data[after_jfif:]
 
 
 def save_png(path: Path, pixels: np.ndarray, synthetic: bool = False) -> None:
     write_bytes(path, encode_png(pixels, SYNTHETIC_NOTICE if synthetic else None))
-
-
-def is_synthetic(path: Path, notice: str = SYNTHETIC_NOTICE) -> bool:
-    """Whether the file carries the mark that these writers leave."""
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if notice.encode() in start or not start.startswith(b"II"):
-        return notice.encode() in start
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return notice in tiff.pages.first.description
-    except (tifffile.TiffFileError, IndexError, struct.error):
-        return False
 
 
 class PngWriter:
@@ -90,7 +88,6 @@ class PyramidWriter:
         self._places = [
             np.zeros((-(-level.height // _TILE_PX), -(-level.width // _TILE_PX), 2), np.int64) for level in self._levels
         ]
-        path.parent.mkdir(parents=True, exist_ok=True)
         self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115 - see close()
         self._spool_lock = threading.Lock()
 
@@ -173,11 +170,14 @@ class PyramidWriter:
         self._store(level, Region(parent.x // 2, parent.y // 2, half.shape[1], half.shape[0]), half)
 
 
-def open_writer(
+@contextmanager
+def writing(
     path: Path, bounds: Region, mpp: float, lossless: bool = False, notice: str = SYNTHETIC_NOTICE
-) -> PngWriter | PyramidWriter:
-    return (
-        PngWriter(path, bounds, mpp, notice)
-        if path.suffix.lower() == ".png"
-        else PyramidWriter(path, bounds, mpp, lossless, notice)
-    )
+) -> Iterator[Callable[[Region, np.ndarray], None]]:
+    """Gives a function to call with each of `bounds.split(BLOCK_PX)`. The file appears when all went well."""
+    with exclusive(path):
+        is_png = path.suffix.lower() == ".png"
+        writer = PngWriter(path, bounds, mpp, notice) if is_png else PyramidWriter(path, bounds, mpp, lossless, notice)
+        with closing(writer):
+            yield writer.add
+            writer.finish()

@@ -18,9 +18,13 @@ BAG_SUFFIXES = (".h5", ".hdf5", ".pt")
 Inputs = str | Path | Iterable[str | Path]
 
 
+def is_own_map(path: Path) -> bool:
+    return path.name.endswith((".change.png", ".tiles.png", ".attention.png", ".top-tiles.png", "before-after.png"))
+
+
 def images_in(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """The folder's own slides and images, without hidden files."""
-    files = (file for file in folder.iterdir() if not file.name.startswith(".") and not file.is_dir())
+    """The folder's own slides and images, without hidden files or the maps that lie beside our outputs."""
+    files = (file for file in folder.iterdir() if not (file.name.startswith(".") or is_own_map(file) or file.is_dir()))
     images = sorted(file for file in files if file.suffix.lower() in suffixes)
     return sorted({_slide_key(file): file for file in reversed(images)}.values())
 

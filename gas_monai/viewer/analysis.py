@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from gas_monai.data.tile_job import VERDICT_COLOURS
 from gas_monai.engines.assess_job import score_slide
 from gas_monai.engines.classify_job import SlideClassifier, describe_prediction
 from gas_monai.engines.conversion import Conversion, Converter
 from gas_monai.engines.convert_job import ConvertJob, companions
 from gas_monai.engines.quality import QualityScorer, overlay
+from gas_monai.engines.tile_job import VERDICT_COLOURS
 from gas_monai.geometry import Region
 from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import Annotation, feature_collection
-from gas_monai.slides.writer import is_synthetic
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change
 from gas_monai.tables.inputs import entry_for
 from gas_monai.viewer.jobs import Job, Jobs
@@ -46,7 +46,8 @@ class Analysis:
         self._scorer, self.classifier = cache(load_scorer), classifier
         self.weights = converter.weights_sha256
         self.jobs = Jobs(library.public)
-        self._conversion = lru_cache(maxsize=6)(self._open)
+        self._tiling = lru_cache(maxsize=6)(lambda file: converter.tiler(library.open(file)))
+        self._conversion = lru_cache(maxsize=6)(lambda file: Conversion(converter, self._tiling(file)))
         # Clicks take turns on one thread, which fixes its share of the cores before a background job lowers it.
         self._foreground = ThreadPoolExecutor(1)
         self._foreground.submit(torch.get_num_threads).result()
@@ -57,16 +58,13 @@ class Analysis:
             "attention": self._attention,
         }
 
-    def _open(self, file: SlideFile) -> Conversion:
-        return self._converter.open(self._library.open(file))
-
     def _at_once(self, work: Callable[[], Any]) -> Any:
         with self.jobs.precedence():
             return self._foreground.submit(work).result()
 
     def prepare(self, file: SlideFile) -> None:
         """Fits the generator to the slide ahead of the first click. Refuses a slide that cannot be converted."""
-        self._at_once(lambda: self._conversion(file))
+        self._at_once(lambda: self._tiling(file) if is_synthetic(file.path) else self._conversion(file))
 
     def field(self, file: SlideFile, region: Region) -> tuple[np.ndarray, float]:
         """Generated pixels of a region at 0.5 µm/px, and its change score as a share of the threshold for a flag."""
@@ -90,7 +88,7 @@ class Analysis:
         """The tile that holds a point given at 0.5 µm/px, beside its Grad-CAM overlay."""
 
         def draw() -> np.ndarray:
-            scorer, tiling = self._scorer(), self._conversion(file).tiling
+            scorer, tiling = self._scorer(), self._tiling(file)
             region = Region(x, y, 1, 1).aligned(tiling.grid.tile_px).clipped(tiling.grid.bounds)
             if not region.area or criterion not in (None, *scorer.criteria):
                 raise NotFound("There is no such tile or criterion.")
@@ -140,10 +138,10 @@ class Analysis:
         ConvertJob(self._converter, output)(entry_for(file.path, self._library.mpp_for(file)))
 
     def _overlay(self, file: SlideFile, annotations: Iterable[Annotation], **more: Any) -> dict[str, Any]:
-        return {"tiles": feature_collection(self._conversion(file).tiling.grid, annotations), **more}
+        return {"tiles": feature_collection(self._tiling(file).grid, annotations), **more}
 
     def _tissue(self, file: SlideFile) -> dict[str, Any]:
-        tiling, annotations = self._conversion(file).tiling, []
+        tiling, annotations = self._tiling(file), []
         with progress_bar(file.name, len(tiling.regions)) as advance:
             for tile in tiling:
                 annotations.append(Annotation(tile.region, tile.verdict, VERDICT_COLOURS[tile.verdict]))
@@ -151,14 +149,14 @@ class Analysis:
         return self._overlay(file, annotations, tissue_mm2=tiling.tissue.area_mm2)
 
     def _quality(self, file: SlideFile) -> dict[str, Any]:
-        tiling = self._conversion(file).tiling
+        tiling = self._tiling(file)
         scores = score_slide(self._scorer(), tiling, tiling.regions)
         return self._overlay(file, scores.annotations(), criteria=scores.scorer.criteria, **scores.summary())
 
     def _attention(self, file: SlideFile) -> dict[str, Any]:
         assert self.classifier
         self._refuse_generated(file)
-        attended, bag = self.classifier(self._conversion(file).tiling, converted=True)
+        attended, bag = self.classifier(self._tiling(file), converted=True)
         return self._overlay(
             file,
             attended.annotations(),

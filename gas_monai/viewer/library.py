@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from gas_monai.errors import GasError, MissingScaleError, describe
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.reader import Slide, open_slide
-from gas_monai.slides.writer import is_synthetic
-from gas_monai.tables.inputs import images_in
+from gas_monai.tables.inputs import images_in, is_own_map
 from gas_monai.viewer.database import Database
 from gas_monai.viewer.refusals import Conflict, NotFound
 
 MAX_SLIDES = 20_000
 # Some scanners store the label beside the slide, as an image of its own.
 _LABEL_IMAGE = re.compile(r"(^|[\s._-])(label|macro)$", re.IGNORECASE)
-_OWN_PICTURES = (".change.png", ".tiles.png", ".attention.png", ".top-tiles.png", "before-after.png")
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class Library:
 
 
 def is_listed(path: Path) -> bool:
-    return not _LABEL_IMAGE.search(path.stem) and not path.name.endswith(_OWN_PICTURES)
+    return not _LABEL_IMAGE.search(path.stem) and not is_own_map(path)
 
 
 def preview(path: Path, side: int) -> np.ndarray:

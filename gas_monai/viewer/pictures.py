@@ -7,8 +7,8 @@ from typing import Any
 from cachetools import LRUCache
 
 from gas_monai.geometry import Region
-from gas_monai.report.page import jpeg
 from gas_monai.slides.reader import Slide
+from gas_monai.slides.writer import encode_jpeg
 from gas_monai.viewer.refusals import NotFound
 
 TILE_PX = 512
@@ -41,4 +41,4 @@ def pyramid_tile(slide: Slide, halvings: int, column: int, row: int, synthetic: 
     region = Region(column * TILE_PX, row * TILE_PX, TILE_PX, TILE_PX).clipped(level)
     if not region.area or max(full.width, full.height) < 2**halvings:
         raise NotFound("There is no such tile.")
-    return jpeg(slide.read(region, mpp), 85, synthetic)
+    return encode_jpeg(slide.read(region, mpp), 85, synthetic)

@@ -9,11 +9,10 @@ from fastapi import Path as InPath
 from fastapi.responses import FileResponse, Response
 from starlette.concurrency import run_in_threadpool
 
-from gas_monai import SYNTHETIC_NOTICE
 from gas_monai.geometry import Region
-from gas_monai.report.page import jpeg
+from gas_monai.slides.marks import notice_for
 from gas_monai.slides.reader import open_slide
-from gas_monai.slides.writer import encode_png
+from gas_monai.slides.writer import encode_jpeg, encode_png
 from gas_monai.tables.manifest import stem
 from gas_monai.viewer import uploads
 from gas_monai.viewer.analysis import Analysis
@@ -58,7 +57,7 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
     @router.get("/{identifier}/thumbnail.jpg")
     def thumbnail(file: File) -> Response:
         def draw() -> tuple[bytes]:
-            return (jpeg(preview(file.path, 400), synthetic=library.facts(file).get("synthetic", False)),)
+            return (encode_jpeg(preview(file.path, 400), synthetic=library.facts(file).get("synthetic", False)),)
 
         return Response(cache.get((file, "thumbnail"), draw)[0], media_type="image/jpeg", headers=_KEEP)
 
@@ -88,7 +87,9 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
     ) -> Response:
         def draw() -> tuple[bytes, float]:
             pixels, change = analysis.field(file, Region(x, y, width, height))
-            return jpeg(pixels, 93, synthetic=True) if kind == "jpg" else encode_png(pixels, SYNTHETIC_NOTICE), change
+            if kind == "png":
+                return encode_png(pixels, notice_for(analysis.weights)), change
+            return encode_jpeg(pixels, 93, synthetic=True), change
 
         content, change = cache.get((file, analysis.weights, kind, x, y, width, height), draw)
         reads.note_exposure(file.name, reader, browser, f"{x},{y},{width},{height}", analysis.weights)
@@ -116,7 +117,8 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
 
     @router.get("/{identifier}/explanation.jpg")
     def explanation(file: File, x: Coordinate, y: Coordinate, criterion: str | None = None) -> Response:
-        return Response(jpeg(analysis.explain(file, x, y, criterion)), media_type="image/jpeg")
+        picture = analysis.explain(file, x, y, criterion)
+        return Response(encode_jpeg(picture, synthetic=library.facts(file)["synthetic"]), media_type="image/jpeg")
 
     @router.get("/{identifier}/jobs/{task}")
     def job_state(file: File, task: str) -> dict[str, Any]:

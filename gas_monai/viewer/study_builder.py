@@ -7,7 +7,6 @@ from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
 
 from gas_monai.api import load_converter
@@ -18,6 +17,7 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import WORKING_MPP, Region
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.tiling import Tiler
+from gas_monai.slides.writer import encode_png
 from gas_monai.tables.manifest import Entry
 from gas_monai.viewer.database import Database, now, state_folder
 from gas_monai.viewer.studies import GENERATED
@@ -60,9 +60,7 @@ def build_study(
                     part, kind = kinds[index % len(kinds)]
                     pixels = conversion.read(region) if conversion and kind == GENERATED else slide.read(region)
                     box = slide.grid().level0(region)
-                    rows.append(
-                        (part, kind, entry.file.name, box.x, box.y, bytes(imagecodecs.png_encode(pixels, level=1)))
-                    )
+                    rows.append((part, kind, entry.file.name, box.x, box.y, encode_png(pixels)))
     with database.transaction() as connection:
         header = name, secrets.token_hex(16), seed, converter.weights_sha256, now()
         study = connection.execute("INSERT INTO studies VALUES (NULL, ?, ?, ?, ?, ?)", header).lastrowid

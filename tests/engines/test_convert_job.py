@@ -10,8 +10,8 @@ from gas_monai import api
 from gas_monai.bundle import GENERATION, bundle_folder
 from gas_monai.engines.conversion import Conversion
 from gas_monai.engines.weights import save_weights
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.phantom import draw_phantom, save_slide
-from gas_monai.slides.writer import is_synthetic
 from tests.support import read_json, save_image, tissue_field, write_rows, write_tiff
 
 

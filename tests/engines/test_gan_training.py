@@ -13,9 +13,9 @@ from gas_monai.data.domains import TrainingDomains
 from gas_monai.engines import gan_trainer, gan_validation
 from gas_monai.errors import GasError
 from gas_monai.networks.encoders import to_tensor
+from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.phantom import draw_phantom
 from gas_monai.slides.reader import open_slide
-from gas_monai.slides.writer import is_synthetic
 from gas_monai.stats.estimate import Estimate
 from gas_monai.stats.faithfulness import nucleus_auroc
 from tests.support import (

@@ -1,5 +1,6 @@
 """Tracking, and training in several processes, for all three bundles."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -110,3 +111,11 @@ def test_two_processes_keep_equal_weights_and_only_one_writes(bundle, quick):
     first, second = torch.load("0.pt"), torch.load("1.pt")
     assert all(torch.equal(first[key], second[key]) for key in first)
     assert len(runs_in("runs", bundle)) == len(list(Path().glob("runs/*/model.pt"))) == 1
+
+
+def test_a_run_resumes_without_its_store_and_in_a_folder_named_by_a_number(quick):
+    Bundle(SUPPORT, ["train.json"], output_dir=2027, **quick[SUPPORT]).run()
+    shutil.copytree("2027", "moved", ignore=shutil.ignore_patterns("ml*"))
+    Bundle(SUPPORT, ["train.json"], output_dir="moved", resume=True, **quick[SUPPORT] | {"epochs": 3}).run()
+    (run,) = runs_in("moved")
+    assert run.info.status == "FINISHED" and torch.load("moved/checkpoint.pt")["epoch"] == 3

@@ -7,7 +7,7 @@ from gas_monai.errors import GasError
 from gas_monai.losses.quality import CriteriaLoss
 from gas_monai.networks import encoders
 from gas_monai.networks.adapter import Adapter, QualityNetwork
-from gas_monai.networks.encoders import UNI_ARCHITECTURE, TileEncoder, load_backbone
+from gas_monai.networks.encoders import DINOV2_S, UNI_ARCHITECTURE, TileEncoder, load_backbone
 
 
 def test_unis_architecture_gets_the_published_adapters():
@@ -74,3 +74,8 @@ def test_weights_load_from_a_local_file_and_must_fit():
 
 def test_clams_encoder_is_resnet_50_cut_after_stage_three():
     assert TileEncoder("clam-resnet50.a1_in1k")(torch.zeros(1, 3, 64, 64)).shape == (1, 1024)
+
+
+def test_tile_features_are_timms_own_class_token():
+    encoder, image = TileEncoder(), torch.rand(2, 3, 224, 224) * 2 - 1
+    assert torch.allclose(encoder(image), load_backbone(DINOV2_S, 224)(encoder.standardise(image)), atol=1e-4)

@@ -1,11 +1,13 @@
 import pytest
 import torch
+from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from gas_monai.bundle import GENERATION, Bundle
 from gas_monai.errors import GasError
 from gas_monai.networks.encoders import embed_text
 from gas_monai.networks.generator import Generator
+from gas_monai.networks.layers import SmoothShuffle
 
 NARROW_PAPER = {"widths": (4, 8, 8), "blocks": 6, "light": False, "slide_share": 1.0}
 
@@ -75,3 +77,9 @@ def test_the_shipped_weights_hold_the_embedding_that_their_card_names():
     assert torch.allclose(
         bundle["network"].text_embedding, embed_text(card["text_encoder"], card["style_text"]), atol=1e-4
     )
+
+
+def test_the_half_resolution_filter_equals_a_shuffle_and_then_a_blur():
+    x, taps = torch.randn(2, 12, 9, 7), torch.tensor([0.25, 0.5, 0.25])
+    blur = torch.outer(taps, taps).repeat(3, 1, 1, 1)
+    assert torch.allclose(SmoothShuffle()(x), F.conv2d(F.pixel_shuffle(x, 2), blur, padding=1, groups=3), atol=1e-6)

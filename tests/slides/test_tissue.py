@@ -93,5 +93,5 @@ def test_transforms_and_the_dataset_give_the_same_tiles(slide, small_slide):
         list_inputs([slide, small_slide]), kept_only=False, transform=Compose([JudgeTiled(), PixelsToTensord("image")])
     )
     items = [batch for batch in DataLoader(tiles, num_workers=2) if batch["slide_id"] == ["frozen"]]
-    assert [(int(item["x"]), int(item["y"])) for item in items] == [(region.x, region.y) for region in found["regions"]]
+    assert sorted((int(item["x"]), int(item["y"])) for item in items) == sorted((r.x, r.y) for r in found["regions"])
     assert items[0]["image"].shape == (1, 3, 512, 512)

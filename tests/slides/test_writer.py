@@ -8,19 +8,17 @@ import tifffile
 
 from gas_monai import SYNTHETIC_NOTICE
 from gas_monai.geometry import Region
-from gas_monai.slides.writer import BLOCK_PX, is_synthetic, open_writer
+from gas_monai.slides.marks import is_synthetic
+from gas_monai.slides.writer import BLOCK_PX, writing
 from tests.support import read_all
 
 
 def write(name, pixels, lossless):
     bounds = Region(0, 0, pixels.shape[1], pixels.shape[0])
-    writer = open_writer(Path(name), bounds, 0.5, lossless)
-    for block in reversed(list(bounds.split(BLOCK_PX))):
-        writer.add(block, pixels[block.within(bounds)])
-    assert not list(Path().iterdir())
-    writer.finish()
-    writer.close()
-    assert [path.name for path in Path().iterdir()] == [name]
+    with writing(Path(name), bounds, 0.5, lossless) as add:
+        for block in reversed(list(bounds.split(BLOCK_PX))):
+            add(block, pixels[block.within(bounds)])
+        assert not list(Path().glob("[!.]*"))
 
 
 @pytest.mark.parametrize("lossless", [True, False])

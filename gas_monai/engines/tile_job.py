@@ -12,9 +12,8 @@ from gas_monai.data.provenance import once, recipe
 from gas_monai.data.sampling import open_entry
 from gas_monai.geometry import Region
 from gas_monai.slides.filters import Verdict
-from gas_monai.slides.maps import BLUE, GREEN, ORANGE, RED, OverviewPicture
+from gas_monai.slides.maps import BLUE, GREEN, ORANGE, RED, OverviewPicture, save_picture_of
 from gas_monai.slides.tiling import Tiler, Tiling
-from gas_monai.slides.writer import save_png
 from gas_monai.tables.manifest import Entry, stem
 
 VERDICT_COLOURS = {Verdict.KEPT: GREEN, Verdict.BLURRED: RED, Verdict.BACKGROUND: ORANGE}
@@ -49,7 +48,7 @@ class TileJob:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}
             write_bag(coords, bag_of(tiling.grid, [r for r in tiling.regions if verdicts[r] is Verdict.KEPT]))
-            save_png(picture, tiling_picture(tiling, verdicts))
+            save_picture_of(entry.file, picture, tiling_picture(tiling, verdicts))
             counts = Counter(verdicts.values())
             return {"tissue_mm2": round(tiling.tissue.area_mm2, 4), "tiles": {name: counts[name] for name in Verdict}}
 

@@ -1,0 +1,62 @@
+"""Generated images that come back as inputs, and tables that users write or fill in."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gas_monai import api
+from gas_monai.data.bags import read_bag
+from gas_monai.slides.marks import generator_of, is_synthetic
+from tests.support import PLANTED_ENCODER, read_json, read_rows, write_rows
+
+
+@pytest.mark.parametrize("name", ["a.tiff", "a.ome.tif", "a.png"])
+def test_a_generated_image_names_its_weights_and_is_never_converted_again(gas, small_slide, converter, name):
+    gas("convert", small_slide, "-o", name)
+    assert (generator_of(Path(name)), generator_of(small_slide)) == (converter.weights_sha256, "")
+    gas("convert", name, "-o", "out", fails="is a generated image already")
+    assert not list(Path("out").iterdir())
+
+
+def test_pictures_of_a_generated_slide_are_marked_and_those_of_a_scan_are_not(gas, small_slide, classifier):
+    gas("convert", small_slide, "-o", "generated.tiff")
+    for command, *options in (["tile"], ["assess", "--explain"], ["classify", "--weights", classifier]):
+        gas(command, small_slide, "generated.tiff", "-o", "out", *options)
+    pictures = list(Path("out").glob("*.png"))
+    assert len(pictures) == 18
+    assert all(is_synthetic(picture) == picture.name.startswith("generated.") for picture in pictures)
+    assert read_json("out/generated.prediction.json")["domain"] == "generated"
+
+
+def test_the_bag_of_a_converted_file_is_that_of_converting_in_memory(small_slide):
+    api.convert(small_slide, "converted", lossless=True)
+    api.features(small_slide, "in-memory", encoder=PLANTED_ENCODER, convert=True)
+    api.features([small_slide, "converted"], "bags", encoder=PLANTED_ENCODER)
+    from_file, in_memory = (read_bag(Path(folder, "generated/small.h5")) for folder in ("bags", "in-memory"))
+    assert from_file.origin == in_memory.origin
+    assert np.allclose(from_file.features[0], in_memory.features[0], atol=0.05)
+    assert [row["domain"] for row in read_rows("bags/bags.csv")] == ["frozen", "generated"]
+
+
+def test_what_a_user_fills_into_the_list_of_bags_stays(small_slide):
+    api.features(small_slide, "bags", encoder=PLANTED_ENCODER)
+    typed = {"case_id": "007", "label": "benign", "split": "test", "Notes": "ink"}
+    write_rows("bags/bags.csv", [read_rows("bags/bags.csv")[0] | typed])
+    for convert in (False, True):
+        api.features(small_slide, "bags", encoder=PLANTED_ENCODER, convert=convert)
+    rows = read_rows("bags/bags.csv")
+    assert [row["features"] for row in rows] == ["small.h5", "generated/small.h5"]
+    assert all(row.items() >= typed.items() for row in rows)
+
+    manifest = write_rows("m.csv", [{"path": small_slide, "label": "malignant", "split": ""}])
+    api.features(manifest, "bags", encoder=PLANTED_ENCODER)
+    assert read_rows("bags/bags.csv")[0].items() >= (typed | {"label": "malignant", "split": ""}).items()
+
+
+@pytest.mark.parametrize(("command", "table"), [("features", "bags"), ("assess", "scores"), ("assess", "summary")])
+def test_a_users_table_of_the_same_name_is_not_replaced(gas, small_slide, command, table):
+    manifest = write_rows(f"{table}.csv", [{"path": shutil.copy(small_slide, "a.tiff")}])
+    gas(command, manifest, "-o", ".", fails="would be lost")
+    assert read_rows(manifest) == [{"path": "a.tiff"}]
