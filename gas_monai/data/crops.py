@@ -64,13 +64,14 @@ class UnpairedCrops:
         crops_per_slide: int = 2,
         stain_jitter: float = 0.0,
         fragment_share: float = 0.0,
+        faint_share: float = 0.0,
         tile_mpp: float = 0.5,
         seed: int = 0,
         rank: int = 0,
     ) -> None:
         self.steps, self.crop_px, self.stain_jitter = steps, crop_px, stain_jitter
         self.slides_per_batch, self.crops_per_slide = slides_per_batch, crops_per_slide
-        self.fragment_share = fragment_share
+        self.fragment_share, self.faint_share = fragment_share, faint_share
         self._seed, self._first_step = (seed, rank), 0
         for entry in (*domains.frozen, *domains.ffpe):
             with open_entry(entry, tile_mpp) as slide:  # a bad file should stop the run now, not hours in
@@ -94,13 +95,15 @@ class UnpairedCrops:
     def __getitem__(self, step: int) -> dict[str, np.ndarray]:
         """RGB bytes (crops, height, width, 3) for each domain, and the frozen crops' nucleus masks."""
         rng = np.random.default_rng([*self._seed, step])
-        frozen, nuclei = [], []
+        frozen, ffpe, nuclei = [], [], []
         for _ in range(self.slides_per_batch):
-            stain = _stain_table(rng, self.stain_jitter)
+            stain, is_faint = _stain_table(rng, self.stain_jitter), rng.random() < self.faint_share
+            washed_out, blur = (rng.uniform(0.2, 0.65), max(rng.uniform(-0.8, 1.7), 0)) if is_faint else (0, 0)
             for crop in self._crops("frozen", step, self.crops_per_slide, rng):
-                frozen.append(cv2.LUT(crop[..., :3], stain))
+                frozen.append(_softened(_weak_haematoxylin(cv2.LUT(crop[..., :3], stain), washed_out), blur))
                 nuclei.append(crop[..., 3])
-        ffpe = [crop[..., :3] for _ in frozen for crop in self._crops("ffpe", step, 1, rng)]
+                # As soft as the frozen crop, or the generator would learn to invent the missing detail.
+                ffpe.append(_softened(self._crops("ffpe", step, 1, rng)[0][..., :3], blur))
         return {"frozen": np.stack(frozen), "ffpe": np.stack(ffpe), "nuclei": np.stack(nuclei)}
 
     def _crops(self, domain: str, step: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -133,9 +136,22 @@ def _fragments(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.dstack([alone, np.zeros_like(alone[..., 0])])
 
 
+def _softened(crop: np.ndarray, sigma: float) -> np.ndarray:
+    """As a coarse scan looks once enlarged."""
+    return cv2.GaussianBlur(crop, (0, 0), sigma) if sigma else crop
+
+
+def _weak_haematoxylin(crop: np.ndarray, share: float) -> np.ndarray:
+    """Nuclei that are dark pink rather than blue. Only haematoxylin absorbs red, so red's density is what falls."""
+    return cv2.LUT(crop, _density_table(np.array([1 - share, 1, 1]))) if share else crop
+
+
 def _stain_table(rng: np.random.Generator, jitter: float) -> np.ndarray:
     """Scales optical density, overall and by channel, as another lab's staining would. Glass stays as it is."""
-    strength = np.exp(jitter * (1.5 * rng.standard_normal() + rng.standard_normal(3)))
+    return _density_table(np.exp(jitter * (1.5 * rng.standard_normal() + rng.standard_normal(3))))
+
+
+def _density_table(strength: np.ndarray) -> np.ndarray:
     levels = np.arange(256.0)[:, None]
     table = np.where(levels < CLEAR_GLASS, CLEAR_GLASS * (levels / CLEAR_GLASS) ** strength, levels)
     return np.round(table).astype(np.uint8)[:, None]

@@ -18,19 +18,12 @@ from gas_monai.engines import distributed
 from gas_monai.engines.devices import autocast
 from gas_monai.engines.handlers import LinearDecay
 from gas_monai.engines.weights import Weights
-from gas_monai.losses.faithfulness import fading_loss, glass_loss, grid_loss, mask_loss, nucleus_loss, ranking_loss
+from gas_monai.losses.faithfulness import FAITHFULNESS_TERMS, mask_loss
 from gas_monai.losses.patchnce import PatchNCELoss
 from gas_monai.networks.discriminator import Discriminator
 from gas_monai.networks.encoders import embed_text, to_tensor
 from gas_monai.networks.generator import Generator
 
-_FAITHFULNESS_TERMS = {
-    "nuclei": nucleus_loss,
-    "ranking": ranking_loss,
-    "fading": fading_loss,
-    "glass": glass_loss,
-    "grid": grid_loss,
-}
 _MAX_GRADIENT_NORM = 5.0
 _STATISTICS_MOMENTUM = 0.005
 
@@ -125,7 +118,7 @@ class ContrastiveGanTrainer(Trainer):
         if self.loss_weights.get("identity_nce"):
             terms["identity_nce"] = self._translate(ffpe)[1]
         terms |= {
-            name: term(frozen, generated) for name, term in _FAITHFULNESS_TERMS.items() if self.loss_weights.get(name)
+            name: term(frozen, generated) for name, term in FAITHFULNESS_TERMS.items() if self.loss_weights.get(name)
         }
         if self.loss_weights.get("masks"):
             terms["masks"] = mask_loss(torch.as_tensor(batch["nuclei"]).to(self.state.device), generated)

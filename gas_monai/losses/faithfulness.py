@@ -9,6 +9,7 @@ from gas_monai.stats.change import HAEMATOXYLIN_WEIGHTS
 _MIN_CONTRAST = 0.06
 _DARKNESS_WEIGHT = 0.3
 _LEAST_DENSITY_KEPT = 0.5
+_AMPLE_CONTRAST = 0.3  # 38 grey levels
 
 
 def _haematoxylin(image: Tensor) -> Tensor:
@@ -67,6 +68,19 @@ def fading_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     return (shortfall.sum((1, 2, 3)) / is_nuclear.sum((1, 2, 3)).clamp_min(16)).mean()
 
 
+def _dark_spots(image: Tensor) -> Tensor:
+    """How much darker than its surroundings each place is, at the size of a nucleus."""
+    brightness = F.avg_pool2d(image.mean(1, keepdim=True), 4)
+    return F.avg_pool2d(brightness, 7, 1, 3, count_include_pad=False) - brightness
+
+
+def contrast_loss(frozen: Tensor, generated: Tensor) -> Tensor:
+    """Faint nuclei must stand out no less than they did. `fading_loss` sees only the strongly stained ones."""
+    spots = _dark_spots(frozen).clamp(0, _AMPLE_CONTRAST)
+    before, after = ((spots * values).mean((1, 2, 3)) for values in (spots, _dark_spots(generated)))
+    return ((before - after).relu() / (before + 1e-5)).mean()
+
+
 def glass_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     """Change within pale areas too wide to be a crack: glass and lumens."""
     is_pale = -F.max_pool2d(-F.avg_pool2d(frozen[:, 1:2], 2), 3, 1, 1) > 210 / 127.5 - 1
@@ -77,3 +91,14 @@ def grid_loss(frozen: Tensor, generated: Tensor) -> Tensor:
     """Spread of the mean change over the 16 positions of a 4 × 4 cell."""
     by_position = (generated - frozen).unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).mean((0, 2, 4))
     return by_position.flatten(1).var(1).mean()
+
+
+# By their names in `loss_weights`.
+FAITHFULNESS_TERMS = {
+    "nuclei": nucleus_loss,
+    "ranking": ranking_loss,
+    "fading": fading_loss,
+    "contrast": contrast_loss,
+    "glass": glass_loss,
+    "grid": grid_loss,
+}
