@@ -33,6 +33,10 @@ _PNG_HEADER_BYTES = 33
 
 
 def encode_png(pixels: np.ndarray, notice: str | None = None, mpp: float | None = None) -> bytes:
+    return b"".join(_png_parts(pixels, notice, mpp))
+
+
+def _png_parts(pixels: np.ndarray, notice: str | None, mpp: float | None) -> list[memoryview]:
     """imagecodecs takes half of Pillow's time, but writes no notes."""
     data = memoryview(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1, filter=imagecodecs.PNG.FILTER.UP))
     notes = io.BytesIO()
@@ -40,7 +44,7 @@ def encode_png(pixels: np.ndarray, notice: str | None = None, mpp: float | None 
         PngImagePlugin.putchunk(notes, b"tEXt", b"Description\0" + notice.encode())
     if mpp:
         PngImagePlugin.putchunk(notes, b"pHYs", round(1e6 / mpp).to_bytes(4) * 2 + b"\x01")  # pixels a metre
-    return b"".join([data[:_PNG_HEADER_BYTES], notes.getvalue(), data[_PNG_HEADER_BYTES:]])
+    return [data[:_PNG_HEADER_BYTES], notes.getbuffer(), data[_PNG_HEADER_BYTES:]]
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int = 88, synthetic: bool = False) -> bytes:
@@ -70,7 +74,8 @@ class PngWriter:
         self._pixels[block.within(self._bounds)] = pixels
 
     def finish(self) -> None:
-        write_bytes(self._path, encode_png(self._pixels, self._notice, self._mpp))
+        with atomic(self._path) as unfinished, unfinished.open("wb") as file:
+            file.writelines(_png_parts(self._pixels, self._notice, self._mpp))
 
     def close(self) -> None:
         del self._pixels

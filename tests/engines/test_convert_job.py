@@ -12,6 +12,7 @@ from gas_monai.engines.conversion import Conversion
 from gas_monai.engines.weights import save_weights
 from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.phantom import draw_phantom, save_slide
+from gas_monai.slides.reader import open_slide
 from tests.support import read_json, save_image, tissue_field, write_rows, write_tiff
 
 
@@ -147,6 +148,12 @@ def test_real_slides_convert(gas, data, name, mpp, tiles):
         and record["tiles_flagged"] <= 0.05 * record["tiles_converted"]
     )
     assert float(openslide.OpenSlide("out.tiff").properties["openslide.mpp-x"]) == 0.5
+
+
+def test_a_whole_section_in_a_plain_image_converts_into_a_folder(gas, data):
+    gas("convert", data / "slides/breast-pink-glass.jpg", "--mpp", 0.69, "-o", "out")
+    with open_slide("out/breast-pink-glass.png") as converted:
+        assert (converted.width, converted.height, converted.mpp) == (12793, 13712, (0.5, 0.5))
 
 
 @pytest.mark.parametrize(

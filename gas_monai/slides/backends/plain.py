@@ -11,7 +11,8 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.backends.base import believable, on_white
 
-MAX_PLAIN_PIXELS = 170_000_000
+MAX_PLAIN_PIXELS = 400_000_000
+_MAX_TIFF_PIXELS = 170_000_000  # Pillow decodes no larger one
 _UM_PER_INCH = 25_400
 # Image.open would warn of a decompression bomb on an ordinary section; the limit above replaces that check.
 _DECODERS: dict[bytes, Callable[[Path], Image.Image]] = {
@@ -29,9 +30,10 @@ def open_plain(path: Path) -> Image.Image:
     if decoder is None:
         raise ValueError("not a slide or image format that is supported")
     image = decoder(path)
-    if image.width * image.height > MAX_PLAIN_PIXELS:
+    limit = _MAX_TIFF_PIXELS if image.format == "TIFF" else MAX_PLAIN_PIXELS
+    if image.width * image.height > limit:
         raise GasError(
-            f"{path}: {image.width} × {image.height} px is over the limit of {MAX_PLAIN_PIXELS // 10**6} megapixels "
+            f"{path}: {image.width} × {image.height} px is over the limit of {limit // 10**6} megapixels "
             "for an image that must be decoded whole. Save it as a tiled TIFF."
         )
     if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
