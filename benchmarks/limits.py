@@ -1,4 +1,4 @@
-"""Conversion and scoring at their edges: real scans, float32, ten sections in one slide, and the bare backbone."""
+"""Conversion and scoring at their edges: each format, real scans, float32, a tenfold slide, and the bare backbone."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import Figure, gas, machine, per_tile, seconds
-from benchmarks.slides import build_slide, build_tile
+from benchmarks.slides import FORMATS, build_slide, build_tile
 from gas_monai import api
 from gas_monai.engines.encoding import BatchRunner
 from gas_monai.networks.encoders import DINOV2_S, load_backbone
@@ -42,6 +42,9 @@ def _scoring(slide: Path) -> dict[str, float]:
 
 def run(data: Path, work: Path) -> Iterator[Figure]:
     yield "machine", machine()
+    for name, scanner in FORMATS.items():
+        slide = build_slide(data, work, 3400, *scanner)
+        yield f"section, {name}", per_tile(gas("convert", slide, "-o", "out"), "convert", slide)
     for name, mpp in _REAL_SLIDES.items():
         slide = data / "slides" / name
         yield name, per_tile(gas("convert", slide, "-o", "out.tiff", "--mpp", mpp), "convert", slide, mpp)

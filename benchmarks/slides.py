@@ -17,6 +17,14 @@ from gas_monai.slides.writer import encode_png
 from gas_monai.tables.manifest import read_manifest
 from tests.aperio import write_aperio
 
+# Real scanners are never at exactly 0.5 or 0.25 µm/px, which costs a resampling.
+FORMATS = {
+    "20× JPEG": (0.499, "jpeg"),
+    "40× JPEG": (0.2527, "jpeg"),
+    "20× JPEG 2000": (0.499, "j2k"),
+    "40× JPEG 2000": (0.2527, "j2k"),
+}
+
 
 def _texture(data: Path) -> np.ndarray:
     """A mosaic of 8 × 8 crops at about 0.5 µm/px."""

@@ -64,7 +64,7 @@ def companion_records(folder: Path, suffix: str, **alike: Any) -> dict[Path, dic
 def refuse_others_tables(folder: Path, suffix: str, *names: str) -> None:
     """A job's tables are made from its records, so one that lies in a folder without any is somebody else's."""
     for table in (folder / name for name in names):
-        if table.exists() and not any(chain(folder.glob(f"*{suffix}"), folder.glob(f"*/*{suffix}"))):
+        if table.exists() and not any(chain(folder.glob(f"*{suffix}"), folder.glob(f"generated/*{suffix}"))):
             raise GasError(f"{table}: was not written by this command, and would be lost. Choose another folder.")
 
 

@@ -1,6 +1,6 @@
 """`gas features`: a bag for each slide, and `bags.csv`, which lists them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,13 +52,11 @@ class FeaturesJob:
         path = self.folder / "bags.csv"
         with exclusive(path):
             table = read_table(path, ["features"]) if path.exists() else Table({}, [])
-            rows = {row["features"] or row.line: dict(row.cells) for row in table.rows}
+            rows = {row["features"] or row.line: _with_case_id(row.cells) for row in table.rows}
             for entry, _ in done:
                 bag = self.outputs(entry)[1]
                 name, row = bag.relative_to(self.folder).as_posix(), {key: getattr(entry, key) for key in _COLUMNS}
-                stated = {key: row[key] for key in _COLUMNS if key in entry.cells}
-                if "patient_id" in entry.cells:
-                    stated["case_id"] = entry.case_id
+                stated = {key: row[key] for key in _COLUMNS if key in _with_case_id(entry.cells)}
                 # A new generated bag takes its patient, label and split from the frozen one's row.
                 rows[name] = row | rows.get(name, rows.get(bag.name, {})) | stated | {"features": name}
                 if bag.parent != self.folder:
@@ -67,3 +65,8 @@ class FeaturesJob:
                         rows[bag.name]["domain"] = "frozen"  # so that --train-on can name it
             columns = {key: key for key in _COLUMNS} | dict(table.columns)
             write_table(path, list(columns.values()), ([row.get(key, "") for key in columns] for row in rows.values()))
+
+
+def _with_case_id(cells: Mapping[str, str]) -> dict[str, str]:
+    """`patient_id` is its other name."""
+    return ({"case_id": cells["patient_id"]} if "patient_id" in cells else {}) | dict(cells)

@@ -1,7 +1,7 @@
 """The mark inside every generated image file: that it is synthetic, and which weights made it."""
 
 import re
-import struct
+from contextlib import suppress
 from pathlib import Path
 
 import tifffile
@@ -27,14 +27,11 @@ def generator_of(path: Path) -> str:
 
 def _description(path: Path) -> str:
     """PNG, JPEG and DICOM have it near their start; a TIFF may have it anywhere."""
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        start = file.read(_HEADER_BYTES).decode("latin-1")
-    if not start.startswith("II"):
-        return start
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return start + tiff.pages.first.description
-    except (tifffile.TiffFileError, IndexError, struct.error):
-        return start
+    text = ""
+    with suppress(Exception):  # the reader will say what is wrong with the file
+        with path.open("rb") as file:
+            text = file.read(_HEADER_BYTES).decode("latin-1")
+        if text.startswith("II"):
+            with tifffile.TiffFile(path) as tiff:
+                text += tiff.pages.first.description
+    return text

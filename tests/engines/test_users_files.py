@@ -60,3 +60,11 @@ def test_a_users_table_of_the_same_name_is_not_replaced(gas, small_slide, comman
     manifest = write_rows(f"{table}.csv", [{"path": shutil.copy(small_slide, "a.tiff")}])
     gas(command, manifest, "-o", ".", fails="would be lost")
     assert read_rows(manifest) == [{"path": "a.tiff"}]
+
+
+def test_patients_in_a_renamed_column_stay_and_a_broken_slide_stops_no_other(gas, small_slide):
+    api.features(small_slide, "bags", encoder=PLANTED_ENCODER)
+    write_rows("bags/bags.csv", [{"Patient ID": "P7", "features": "small.h5"}])
+    Path("broken.svs").write_bytes(b"II*\0\xff\xff\xff\x7f")
+    gas("features", "broken.svs", small_slide, "-o", "bags", "--encoder", PLANTED_ENCODER, "--convert", fails="1 of 2")
+    assert [row["case_id"] for row in read_rows("bags/bags.csv")] == ["P7", "P7"]
