@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
@@ -162,3 +163,12 @@ def test_a_damaged_tile_is_an_error_and_the_rest_still_reads(backend, compressio
         with pytest.raises(GasError, match="damaged"):
             slide.read(Region(256, 256, 256, 256))
         assert slide.read(Region(0, 0, 256, 256)).std() > 10
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_plain_image_over_pillows_limit_opens_and_leaves_that_limit_alone(name, monkeypatch):
+    Image.fromarray(NOISE).save(name)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100_000)
+    with open_slide(name, 0.5) as opened:
+        assert opened.read(Region(0, 0, 64, 64)).shape == (64, 64, 3)
+    assert Image.MAX_IMAGE_PIXELS == 100_000

@@ -1,7 +1,8 @@
 """PNG, JPEG and untiled TIFF, which can only be decoded whole."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,24 @@ from gas_monai.slides.backends.base import believable, on_white
 MAX_PLAIN_PIXELS = 400_000_000
 _MAX_TIFF_PIXELS = 170_000_000  # Pillow decodes no larger one
 _UM_PER_INCH = 25_400
-# Image.open would warn of a decompression bomb on an ordinary section; the limit above replaces that check.
 _DECODERS: dict[bytes, Callable[[Path], Image.Image]] = {
     b"\x89P": PngImagePlugin.PngImageFile,
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"II": TiffImagePlugin.TiffImageFile,
     b"MM": TiffImagePlugin.TiffImageFile,
 }
+_READING_HEADER = threading.Lock()
+
+
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """It takes an ordinary section for a decompression bomb. The limits above replace it."""
+    with _READING_HEADER:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def open_plain(path: Path) -> Image.Image:
@@ -29,7 +41,8 @@ def open_plain(path: Path) -> Image.Image:
         decoder = _DECODERS.get(file.read(2))
     if decoder is None:
         raise ValueError("not a slide or image format that is supported")
-    image = decoder(path)
+    with _without_pillows_limit():
+        image = decoder(path)
     limit = _MAX_TIFF_PIXELS if image.format == "TIFF" else MAX_PLAIN_PIXELS
     if image.width * image.height > limit:
         raise GasError(
