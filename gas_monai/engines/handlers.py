@@ -1,5 +1,6 @@
 """What the bundles add to MONAI's trainers."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from torch import nn
 from gas_monai.engines.devices import autocast
 from gas_monai.engines.training_run import TrainingRun
 from gas_monai.stats.classification import Predictions, point_metrics
+
+log = logging.getLogger(__name__)
 
 
 class TrainingInferer(Inferer):
@@ -46,7 +49,10 @@ class LinearDecay:
 
 
 class KeepBest:
-    """Keeps the weights that validate best, by loss or by AUROC, and stops `patience` epochs after them."""
+    """Keeps the weights that validate best, by loss or by AUROC, and stops `patience` epochs after them.
+
+    It never stops before `min_steps`: a small cohort's epochs are so short that patience runs out before learning.
+    """
 
     def __init__(
         self,
@@ -57,10 +63,11 @@ class KeepBest:
         facts: Mapping[str, Any],
         patience: int,
         by_auroc: bool = False,
+        min_steps: int = 0,
     ) -> None:
         self._run, self._network, self._predict = run, network, predict
         self._classes, self._facts, self._patience = classes, facts, patience
-        self._by_auroc = by_auroc
+        self._by_auroc, self._min_steps = by_auroc, min_steps
         self._state = {"auroc": 0.0, "loss": math.inf, "epoch": 0}
         self._undrawn: Mapping[str, Predictions] = {}
 
@@ -72,7 +79,7 @@ class KeepBest:
 
     def attach(self, trainer: Any) -> None:
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._validate)
-        trainer.add_event_handler(Events.COMPLETED, self._draw_best)
+        trainer.add_event_handler(Events.COMPLETED, self._report_best)
 
     def _validate(self, trainer: Any) -> None:
         if not self._run.writes:
@@ -98,11 +105,15 @@ class KeepBest:
             self._run.keep(
                 self._network, **self._facts, validation={k: v for k, v in metrics.items() if math.isfinite(v)}
             )
-        elif trainer.state.epoch - self._state["epoch"] >= self._patience:
+        elif (
+            trainer.state.epoch - self._state["epoch"] >= self._patience and trainer.state.iteration >= self._min_steps
+        ):
             trainer.terminate()
 
-    def _draw_best(self) -> None:
+    def _report_best(self) -> None:
         from gas_monai.report.plots import roc_picture
 
         if self._undrawn:
             self._run.log_picture(roc_picture(self._undrawn, self._classes))
+            if self._state["loss"] > 0.99 * math.log(len(self._classes)):
+                log.warning("%s: its validation loss is no better than a guess's. Check the labels.", self._run.folder)

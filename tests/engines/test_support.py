@@ -255,3 +255,12 @@ def test_real_lung_subtypes_are_learned(data):
     """The bound allows for rounding that differs between processors; `benchmarks.training` gives the figure."""
     manifest = unpack_lung_bags(data, Path("bags"))
     assert api.crossval(manifest, "cv", features_dir="bags")["folds"]["all"]["mean_auroc"] >= 0.935
+
+
+@pytest.mark.parametrize(("settings", "epochs"), [({}, 30), ({"min_steps": 0}, 3)])
+def test_a_small_cohort_does_not_stop_before_it_could_have_learned(settings, epochs, caplog):
+    rows = random_bags("a" * 8)
+    manifest = write_rows("m.csv", [row | {"label": "ab"[row["slide_id"] % 2]} for row in rows])
+    api.crossval(manifest, "cv", features_dir=".", folds=2, epochs=30, patience=2, learning_rate=0, **settings)
+    assert torch.load("cv/fold-0/checkpoint.pt")["epoch"] == epochs
+    assert "no better than a guess" in caplog.text
