@@ -206,7 +206,8 @@ def test_one_corrupt_tile_stops_that_slide_alone(gas, phantom, small_slide, comp
 
 def under_a_memory_cap(*arguments):
     def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+        # This counts what is reserved and never touched, so it lies above the 2 GiB of resident memory.
+        resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30,) * 2)
 
     threads = {"OMP_NUM_THREADS": "2"}  # each has a stack and feature maps of its own
     return subprocess.run([*GAS, *arguments], capture_output=True, text=True, preexec_fn=cap, env=os.environ | threads)
