@@ -9,8 +9,9 @@ from pathlib import Path
 
 from gas_monai.report.page import plain, write_results
 
-DEFAULT = ("matrix", "commands", "limits", "viewer", "training", "equal_time", "faithfulness", "unseen_faults")
-NAMES = (*DEFAULT, "whole_matrix")
+_TIMINGS = ("matrix", "sections", "commands", "limits", "viewer", "training")
+DEFAULT = (*_TIMINGS, "equal_time", "faithfulness", "unseen_faults")
+NAMES = (*DEFAULT, "all_sections")
 
 
 def main() -> None:

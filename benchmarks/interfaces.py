@@ -5,19 +5,20 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 
-from benchmarks.measure import Figure, gas, seconds, whole_process
+from benchmarks.measure import Figure, gas, per_tile, seconds, whole_process
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.slides.reader import open_slide
 from gas_monai.viewer.library import slide_id
 from tests.processes import extra_python, serving, wait_for
 from tests.support import bundle_command
 
+Interface = Callable[[Path, Path], Iterator[Figure]]
 _LABEL_REGION_PX = 4096
 
 
@@ -108,3 +109,11 @@ def label(slide: Path, classifier: Path) -> Iterator[Figure]:
         yield "convert", ask("/infer/generation", "image", regions)
         yield "assess", ask("/infer/wsi_v2/assessment", "asap", whole)
         yield "classify", ask("/infer/wsi_v2/support", "asap", whole)
+
+
+INTERFACES: tuple[Interface, ...] = (command, python_api, bundle_run, viewer, label, deploy)
+
+
+def timed(interface: Interface, name: str, slide: Path, classifier: Path) -> Iterator[Figure]:
+    for feature, figures in interface(slide, classifier):
+        yield f"{interface.__name__}, {feature}, {name}", per_tile(figures, feature, slide)
