@@ -1,6 +1,8 @@
 """Records of what made an output, by which a rerun knows what is finished."""
 
+import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
@@ -11,9 +13,11 @@ from gas_monai import __version__
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, fingerprint, read_record, write_json
 from gas_monai.slides.tiling import Tiler
-from gas_monai.tables.manifest import Entry
+from gas_monai.tables.manifest import Entry, stem
 
 RECORD_FORMAT = 1
+# What `gas case` writes has the names of these commands' outputs, so each must heed the others' records.
+_OVERLAPPING_RECORDS = (".case.json", ".tiff.json", ".quality.json", ".prediction.json")
 
 
 def recipe(entry: Entry, tiler: Tiler, **settings: Any) -> dict[str, Any]:
@@ -31,6 +35,7 @@ def recipe(entry: Entry, tiler: Tiler, **settings: Any) -> dict[str, Any]:
 
 
 def once(
+    source: Path,
     record_path: Path,
     made_from: Mapping[str, Any],
     outputs: Sequence[Path],
@@ -44,7 +49,12 @@ def once(
     with exclusive(record_path):
         record = read_record(record_path)
         is_current = _includes(record, made_from) and record.get("outputs") == _state(outputs)
-        updated = {**(record if is_current else {**made_from, **work(), "outputs": _state(outputs)}), **notes}
+        if is_current:
+            updated = record | notes
+        else:
+            identity = _identity(source)
+            _refuse_others_results(source, identity, record_path, outputs)
+            updated = {**made_from, "source_identity": identity, **work(), "outputs": _state(outputs), **notes}
         if updated != record:
             write_json(record_path, updated)
         return updated | {"skipped": is_current}
@@ -66,6 +76,27 @@ def refuse_others_tables(folder: Path, suffix: str, *names: str) -> None:
     for table in (folder / name for name in names):
         if table.exists() and not any(chain(folder.glob(f"*{suffix}"), folder.glob(f"generated/*{suffix}"))):
             raise GasError(f"{table}: was not written by this command, and would be lost. Choose another folder.")
+
+
+def _identity(source: Path) -> list[str]:
+    """Its content, which a move keeps, and its place, which a new version keeps. Neither gives away a folder's name."""
+    folder = source.parent.stat()
+    place = hashlib.sha256(os.fsencode(f"{folder.st_dev}:{folder.st_ino}:{source.name}")).hexdigest()
+    return [fingerprint(source, with_time=False), place]
+
+
+def _refuse_others_results(source: Path, identity: Sequence[str], record_path: Path, outputs: Sequence[Path]) -> None:
+    """Outputs are named by their slide's stem, which a slide from another folder may share."""
+    for path in (record_path, *(record_path.with_name(stem(source) + end) for end in _OVERLAPPING_RECORDS)):
+        record = read_record(path)
+        is_namesake = stem(Path(str(record.get("source")))).casefold() == stem(source).casefold()
+        if is_namesake and set(identity).isdisjoint(record.get("source_identity", identity)):
+            claimed = {name.casefold() for name in record.get("outputs", {})}
+            if path == record_path or any(file.name.casefold() in claimed and file.exists() for file in outputs):
+                raise GasError(
+                    f"{source}: {path.parent} has the results of another file named {record['source']}, which would "
+                    f"be lost. Choose another output folder, or delete {path.name} to have them replaced."
+                )
 
 
 def _includes(record: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

@@ -134,9 +134,8 @@ class AssessJob:
             return scores.summary()
 
         made_from = recipe(entry, self.scorer.tiler, quick=self.quick, precision=self.scorer.runner.precision)
-        return once(
-            record, made_from | {"weights_sha256": self.scorer.weights_sha256}, [table, geojson, *pictures], work
-        )
+        made_from["weights_sha256"] = self.scorer.weights_sha256
+        return once(entry.file, record, made_from, [table, geojson, *pictures], work)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         means = ", ".join(f"{column} {value:.2f}" for column, value in record["mean"].items())

@@ -96,9 +96,8 @@ class CaseJob:
     def __call__(self, entry: Entry) -> dict[str, Any]:
         record, *outputs = self.outputs(entry)
         made_from = self.converting.made_from(entry) | {"weights": self.weights}
-        return once(record, made_from, outputs, lambda: self._work(entry)) | {
-            "output": str(self._paths(entry)["image"])
-        }
+        done = once(entry.file, record, made_from, outputs, lambda: self._work(entry))
+        return done | {"output": str(self._paths(entry)["image"])}
 
     def _work(self, entry: Entry) -> dict[str, Any]:
         paths = self._paths(entry)

@@ -126,7 +126,8 @@ class ClassifyJob:
             return self._classify_bag(bag_path, *maps[:2]) if bag_path else self._classify_slide(entry, *maps)
 
         row = {"slide_id": entry.slide_id, "case_id": entry.case_id, "fold": entry.fold, "label": entry.label}
-        return once(record, made_from | {"weights_sha256": self.classifier.weights_sha256}, maps, work, row=row)
+        made_from["weights_sha256"] = self.classifier.weights_sha256
+        return once(bag_path or entry.file, record, made_from, maps, work, row=row)
 
     def _classify_slide(self, entry: Entry, picture: Path, geojson: Path, top_tiles: Path) -> dict[str, Any]:
         assert self.slides

@@ -151,7 +151,7 @@ class ConvertJob:
             with open_entry(entry) as slide:
                 return write_conversion(self.converter.open(slide), image, self.lossless)[0]
 
-        return once(record, self.made_from(entry), [image, *maps], work) | {"output": str(image)}
+        return once(entry.file, record, self.made_from(entry), [image, *maps], work) | {"output": str(image)}
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         if record["skipped"]:

@@ -41,7 +41,7 @@ class FeaturesJob:
             return {"tiles": len(regions), "feature_width": bag.features.shape[1]}
 
         made_from = recipe(entry, extractor.tiler, precision=extractor.runner.precision)
-        return once(record, made_from | extractor.origin(converted, entry.file), [path], work)
+        return once(entry.file, record, made_from | extractor.origin(converted, entry.file), [path], work)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         size = f"{record['tiles']} tiles × {record['feature_width']} features"

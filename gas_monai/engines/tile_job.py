@@ -52,7 +52,7 @@ class TileJob:
             counts = Counter(verdicts.values())
             return {"tissue_mm2": round(tiling.tissue.area_mm2, 4), "tiles": {name: counts[name] for name in Verdict}}
 
-        return once(record, recipe(entry, self.tiler), [coords, picture], work)
+        return once(entry.file, record, recipe(entry, self.tiler), [coords, picture], work)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in record["tiles"].items())

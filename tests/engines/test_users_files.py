@@ -1,4 +1,4 @@
-"""Generated images that come back as inputs, and tables that users write or fill in."""
+"""Generated images that come back as inputs, slides of one name, and tables that users write or fill in."""
 
 import shutil
 from pathlib import Path
@@ -9,6 +9,7 @@ import pytest
 from gas_monai import api
 from gas_monai.data.bags import read_bag
 from gas_monai.slides.marks import generator_of, is_synthetic
+from gas_monai.slides.phantom import draw_phantom
 from tests.support import PLANTED_ENCODER, read_json, read_rows, write_rows
 
 
@@ -38,6 +39,45 @@ def test_the_bag_of_a_converted_file_is_that_of_converting_in_memory(small_slide
     assert from_file.origin == in_memory.origin
     assert np.allclose(from_file.features[0], in_memory.features[0], atol=0.05)
     assert [row["domain"] for row in read_rows("bags/bags.csv")] == ["frozen", "generated"]
+
+
+def drawn(path, seed):
+    Path(path).parent.mkdir(exist_ok=True)
+    return draw_phantom(700, 600, seed).save(Path(path))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        *((command, command) for command in ("tile", "convert", "assess", "features", "classify", "case")),
+        *(("convert", "case"), ("case", "convert"), ("assess", "case"), ("classify", "case")),
+    ],
+)
+def test_a_slide_of_the_same_name_does_not_replace_anothers_results(gas, classifier, first, second):
+    options = {
+        "features": ["--encoder", PLANTED_ENCODER],
+        "classify": ["--weights", classifier],
+        "case": ["--classifier", classifier],
+    }
+    gas(first, drawn("patient-1/A1.tiff", 1), "-o", "out", *options.get(first, ()))
+    before = {file: file.read_bytes() for file in Path("out").iterdir()}
+    gas(second, drawn("patient-2/A1.tif", 2), "-o", "out", *options.get(second, ()), fails="another file named A1.tiff")
+    assert {file: file.read_bytes() for file in Path("out").iterdir()} == before
+
+
+def test_a_moved_or_rescanned_slide_replaces_its_own_results(gas):
+    gas("convert", drawn("a/A1.tiff", 1), "-o", "out")
+    first = Path("out/A1.tiff").read_bytes()
+    gas("convert", drawn("a/A1.tiff", 2), "-o", "out")
+    second = Path("out/A1.tiff").read_bytes()
+    shutil.copytree("a", "b")
+    gas("convert", "b", "-o", "out", "--lossless")
+    assert len({first, second, Path("out/A1.tiff").read_bytes()}) == 3
+
+    gas("convert", drawn("c/A1.tiff", 1), "-o", "out", fails="delete A1.tiff.json")
+    Path("out/A1.tiff.json").unlink()
+    gas("convert", "c", "-o", "out")
+    assert Path("out/A1.tiff").read_bytes() == first
 
 
 def test_what_a_user_fills_into_the_list_of_bags_stays(small_slide):
