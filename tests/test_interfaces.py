@@ -112,6 +112,24 @@ def test_monai_label(slide, expected, planted, classifier, small_slide):
         assert client.get("/info/", headers={"origin": "http://other.example"}).status_code == 403
 
 
+def test_monai_label_neither_hands_out_nor_changes_a_slide(small_slide):
+    Path("studies").mkdir()
+    stored = Path(shutil.copy(small_slide, "studies"))
+    with serving("label", "studies", python=python_for("label")) as client:
+        assert list(client.get("/datastore/?output=all").json()["objects"]) == ["small"]
+        assert [client.head(f"/datastore/image?image={name}").status_code for name in ("small", "no")] == [200, 404]
+        assert client.post("/infer/wsi/assessment?image=small&output=asap", json={"params": {}}).is_success
+        refused = [
+            client.get("/datastore/image?image=small"),
+            client.get("/datastore/dataset"),
+            client.put("/datastore/image?image=small", files={"file": ("small.tiff", b"other")}),
+            client.delete("/datastore/image?id=small"),
+            client.delete("/datastore/?id=small"),
+        ]
+    assert {response.status_code for response in refused} == {403}
+    assert stored.read_bytes() == small_slide.read_bytes()
+
+
 def test_monai_deploy_returns_a_derived_dicom_series(slide, expected, classifier, monkeypatch):
     python = python_for("deploy")
     subprocess.run([python, Path(__file__).with_name("write_dicom.py"), slide, "in"], check=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gas_monai.errors import GasError
+from gas_monai.label.routes import inference_only
 from gas_monai.serving import Listener
 from gas_monai.tables.inputs import IMAGE_SUFFIXES
 
@@ -43,4 +44,4 @@ def launch(
 
         models = ", ".join(app_instance().info()["models"])
         log.info("For research use only. MONAI Label serves %s at %s", models, listener.url)
-        listener.run(app)
+        listener.run(inference_only(app))
