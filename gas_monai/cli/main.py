@@ -5,11 +5,11 @@ import signal
 from collections.abc import Sequence
 
 from gas_monai.cli.arguments import build_parser
-from gas_monai.cli.startup import import_quickly
 from gas_monai.console import run
+from gas_monai.startup import import_decoder_quickly, import_quickly
 
 _ENCODE_TILES = {"evaluate", "assess", "features", "classify", "case"}
-_RUN_BUNDLES = {"demo", "convert", "crossval", "serve", "build_study", *_ENCODE_TILES}
+_RUN_BUNDLES = {"demo", "convert", "crossval", "serve", "launch", "build_study", *_ENCODE_TILES}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             if function in _RUN_BUNDLES:
                 import_quickly(trains=function == "crossval", encodes=function in _ENCODE_TILES)
+            elif function == "tile":
+                import_decoder_quickly()
         getattr(importlib.import_module(f"gas_monai.{module}"), function)(**arguments)
 
     return run(command, debug)

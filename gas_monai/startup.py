@@ -1,7 +1,7 @@
-"""A quicker start for the `gas` command. Only for a process that runs nothing but our own bundles."""
+"""A quicker start for our own programs. Never for the Python API, whose caller may need what is left out."""
 
 import gc
-import importlib
+import importlib.util
 import os
 import sys
 
@@ -17,7 +17,8 @@ def import_quickly(trains: bool = False, encodes: bool = False) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors too large for malloc to reuse
     gc.disable()  # imports make no garbage worth the search
     try:
-        _import_monai_without((*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not trains)))
+        _import_without("monai", (*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not trains)))
+        import_decoder_quickly()
         if encodes:
             importlib.import_module("timm")
     finally:
@@ -25,11 +26,17 @@ def import_quickly(trains: bool = False, encodes: bool = False) -> None:
         gc.enable()
 
 
-def _import_monai_without(packages: tuple[str, ...]) -> None:
+def import_decoder_quickly() -> None:
+    """cuCIM decodes without CuPy, which takes thirty times as long to import."""
+    if importlib.util.find_spec("cucim"):
+        _import_without("cucim", ("cupy",))
+
+
+def _import_without(module: str, packages: tuple[str, ...]) -> None:
     hidden = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        importlib.import_module("monai")
+        importlib.import_module(module)
     finally:
         for name in hidden:
             del sys.modules[name]
