@@ -1,15 +1,18 @@
 """HTTP routes for slides: listing, uploading, viewing, converting and overlays."""
 
-from functools import lru_cache
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Body, Depends, Query, Request
 from fastapi import Path as InPath
 from fastapi.responses import FileResponse, Response
 from starlette.concurrency import run_in_threadpool
 
 from gas_monai.geometry import Region
+from gas_monai.parallel import core_count
 from gas_monai.slides.marks import notice_for
 from gas_monai.slides.reader import open_slide
 from gas_monai.slides.writer import encode_jpeg, encode_png
@@ -36,6 +39,16 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
     router, cache = APIRouter(prefix="/api/slides"), PictureCache()
     File = Annotated[SlideFile, Depends(library.find)]
     open_converted = lru_cache(maxsize=4)(open_slide)
+    tile_threads = CapacityLimiter(2 * core_count())
+
+    def in_turn(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:
+        """Browsers ask for dozens of tiles at once. With a thread for each, all would finish late."""
+
+        @wraps(route)
+        async def queued(**arguments: Any) -> Response:
+            return await to_thread.run_sync(partial(route, **arguments), limiter=tile_threads)
+
+        return queued
 
     @router.get("")
     def list_slides() -> list[dict[str, Any]]:
@@ -62,6 +75,7 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
         return Response(cache.get((file, "thumbnail"), draw)[0], media_type="image/jpeg", headers=_KEEP)
 
     @router.get("/{identifier}/tiles/{halvings}/{column}_{row}.jpg")
+    @in_turn
     def tile(identifier: str, halvings: Halvings, column: Index, row: Index) -> Response:
         file = library.find(identifier)
 
@@ -105,6 +119,7 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
     Converted = Annotated[Path, Depends(converted)]
 
     @router.get("/{identifier}/converted/{halvings}/{column}_{row}.jpg")
+    @in_turn
     def converted_tile(path: Converted, halvings: Halvings, column: Index, row: Index) -> Response:
         def draw() -> tuple[bytes]:
             return (pyramid_tile(open_converted(path), halvings, column, row, synthetic=True),)
