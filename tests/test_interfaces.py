@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -48,6 +49,15 @@ def test_the_command_and_monais_command(slide, expected):
         bundle_command(GENERATION, ["inference.json"], "inference", dataset_dir=slide, output_dir="b.png"), check=True
     )
     assert all(largest_difference(open_slide(name).read(REGION), expected) <= 1 for name in ("a.tiff", "b.png"))
+
+
+@pytest.mark.parametrize("command", ["tile", "convert"])
+def test_the_command_reads_a_slide_without_loading_cupy(small_slide, command):
+    program = "import sys; from gas_monai.cli.main import main; print(main(), 'cupy' in sys.modules)"
+    result = subprocess.run(
+        [sys.executable, "-c", program, command, small_slide, "-o", "out"], capture_output=True, text=True, check=True
+    )
+    assert result.stdout.splitlines()[-1] == "0 False"
 
 
 def test_the_bundles_parts_on_an_image_in_memory():
