@@ -40,7 +40,6 @@ def cucim_reads(path: Path) -> bool:
 
 def _open_quietly(path: Path) -> Any:
     """cuCIM's native code prints harmless complaints, about cuFile and deflate, for each file that it opens."""
-    os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)  # or it leaves a cufile.log in the working folder
     with _REDIRECTING, Path(os.devnull).open("wb") as nowhere:
         streams = {stream: os.dup(stream) for stream in (1, 2)}
         try:
