@@ -4,6 +4,8 @@ import gc
 import importlib.util
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # MONAI imports every optional package that it finds, which takes longer than converting a small slide.
 _UNUSED_BY_MONAI_HERE = (
@@ -17,7 +19,8 @@ def import_quickly(trains: bool = False, encodes: bool = False) -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors too large for malloc to reuse
     gc.disable()  # imports make no garbage worth the search
     try:
-        _import_without("monai", (*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not trains)))
+        with _hidden(*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not trains)):
+            importlib.import_module("monai")
         import_decoder_quickly()
         if encodes:
             importlib.import_module("timm")
@@ -29,14 +32,18 @@ def import_quickly(trains: bool = False, encodes: bool = False) -> None:
 def import_decoder_quickly() -> None:
     """cuCIM decodes without CuPy, which takes thirty times as long to import."""
     if importlib.util.find_spec("cucim"):
-        _import_without("cucim", ("cupy",))
+        from gas_monai.slides.backends.cucim import quiet_cucim
+
+        with _hidden("cupy"), quiet_cucim():
+            pass
 
 
-def _import_without(module: str, packages: tuple[str, ...]) -> None:
+@contextmanager
+def _hidden(*packages: str) -> Iterator[None]:
     hidden = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        importlib.import_module(module)
+        yield
     finally:
         for name in hidden:
             del sys.modules[name]

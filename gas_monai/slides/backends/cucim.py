@@ -5,6 +5,8 @@ import importlib.util
 import math
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,14 +40,16 @@ def cucim_reads(path: Path) -> bool:
         )
 
 
-def _open_quietly(path: Path) -> Any:
-    """cuCIM's native code prints harmless complaints, about cuFile and deflate, for each file that it opens."""
+@contextmanager
+def quiet_cucim() -> Iterator[Any]:
+    """The module. Its native code prints harmless complaints, about cuFile and deflate, as it loads and opens files."""
+    os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)  # or it leaves a cufile.log in the working folder
     with _REDIRECTING, Path(os.devnull).open("wb") as nowhere:
         streams = {stream: os.dup(stream) for stream in (1, 2)}
         try:
             for stream in streams:
                 os.dup2(nowhere.fileno(), stream)
-            return importlib.import_module("cucim").CuImage(str(path))
+            yield importlib.import_module("cucim")
         finally:
             ctypes.CDLL(None).fflush(None)
             for stream, original in streams.items():
@@ -58,7 +62,8 @@ class CuCimBackend(OpenSlideBackend):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._image = _open_quietly(path)
+        with quiet_cucim() as cucim:
+            self._image = cucim.CuImage(str(path))
         levels = self._image.resolutions
         sizes = [tuple(size) for size in levels["level_dimensions"]]
         self._levels = [
