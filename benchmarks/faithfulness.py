@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.measure import Figure
-from gas_monai.data.stain_baseline import StainBaseline
+from gas_monai.generation.stain_baseline import StainBaseline
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change
 from gas_monai.tables.manifest import Entry, read_manifest
 

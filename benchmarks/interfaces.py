@@ -16,7 +16,7 @@ from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.slides.reader import open_slide
 from gas_monai.viewer.library import slide_id
 from tests.processes import extra_python, serving, wait_for
-from tests.support import bundle_command
+from tests.samples import bundle_command
 
 Interface = Callable[[Path, Path], Iterator[Figure]]
 _LABEL_REGION_PX = 4096

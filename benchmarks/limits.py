@@ -9,10 +9,10 @@ import torch
 from benchmarks.measure import Figure, gas, machine, per_tile, seconds
 from benchmarks.slides import FORMATS, build_slide, build_tile
 from gas_monai import api
-from gas_monai.engines.encoding import BatchRunner
 from gas_monai.networks.encoders import DINOV2_S, load_backbone
+from gas_monai.runtime.encoding import BatchRunner
 from gas_monai.stats.change import structure_change
-from tests.support import read_all
+from tests.samples import read_all
 
 _REAL_SLIDES = {"TCGA-CR-7395-01A-01-TS1.svs": 1.0, "breast-pink-glass.jpg": 0.69}
 

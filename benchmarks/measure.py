@@ -15,8 +15,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from gas_monai import api
 from gas_monai.bundle import GENERATION, Bundle
-from gas_monai.engines.encoding import BatchRunner
 from gas_monai.networks.encoders import TileEncoder
+from gas_monai.runtime.encoding import BatchRunner
 from gas_monai.slides.reader import open_slide
 from gas_monai.slides.tiling import Tiler
 

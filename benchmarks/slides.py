@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from gas_monai.bundle import SUPPORT
-from gas_monai.data.crops import random_crop
-from gas_monai.engines.weights import save_weights
+from gas_monai.generation.crops import random_crop
 from gas_monai.geometry import Region
 from gas_monai.networks.clam import Clam
 from gas_monai.networks.encoders import DINOV2_S
+from gas_monai.runtime.weights import save_weights
 from gas_monai.slides.writer import encode_png
 from gas_monai.tables.manifest import read_manifest
 from tests.aperio import write_aperio

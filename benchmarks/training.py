@@ -18,7 +18,7 @@ from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, bundle_fol
 from gas_monai.files import read_record
 from gas_monai.networks.adapter import QualityNetwork
 from gas_monai.networks.encoders import UNI_ARCHITECTURE
-from tests.support import bundle_command, graded_folders, write_rows
+from tests.samples import bundle_command, graded_folders, write_rows
 
 
 def _gan_speed(dataset: Path, configs: list[str], steps: int) -> dict[str, float]:

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.measure import Figure
 from gas_monai import api
 from gas_monai.bundle import ASSESSMENT, Bundle
-from gas_monai.data.crops import random_crop
+from gas_monai.generation.crops import random_crop
 from gas_monai.tables.manifest import read_manifest
 
 Rng = np.random.Generator

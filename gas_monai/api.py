@@ -12,10 +12,10 @@ from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, task_overl
 from gas_monai.tables.inputs import Inputs, list_inputs
 
 if TYPE_CHECKING:
-    from gas_monai.engines.classifier import Classifier
-    from gas_monai.engines.classify_job import SlideClassifier
-    from gas_monai.engines.conversion import Converter
-    from gas_monai.engines.quality import QualityScorer
+    from gas_monai.assessment.scorer import QualityScorer
+    from gas_monai.generation.conversion import Converter
+    from gas_monai.support.classifier import Classifier
+    from gas_monai.support.classify_job import SlideClassifier
 
 Location = str | Path
 Record = dict[str, Any]
@@ -28,8 +28,8 @@ def convert(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
 
 def tile(inputs: Inputs, output: Location, mpp: float | None = None) -> list[Record]:
     """Writes tile coordinates as `gas tile` does. It needs no network, so it loads no bundle."""
-    from gas_monai.data.cohort import Cohort
-    from gas_monai.engines.tile_job import TileJob
+    from gas_monai.jobs.cohort import Cohort
+    from gas_monai.jobs.tile_job import TileJob
     from gas_monai.slides.tiling import Tiler
 
     return Cohort(list_inputs(inputs, mpp), TileJob(Tiler(), output)).run()
@@ -61,7 +61,7 @@ def crossval(
     manifest: Location, output: Location, task: str | None = None, paper: bool = False, **settings: Any
 ) -> Record:
     """Cross-validates a classifier as `gas crossval` does. `task` is one of the paper's six, or an overlay's path."""
-    from gas_monai.engines.bag_training import cross_validate
+    from gas_monai.support.training import cross_validate
 
     configs = ["train.json", *["paper.json"] * paper, *([task_overlay(task)] if task else [])]
     whole = Bundle(SUPPORT, configs, dataset_dir=manifest, **settings)
@@ -87,8 +87,8 @@ def case(
     **hardware: Any,
 ) -> list[Record]:
     """Runs all three modules as `gas case` does."""
-    from gas_monai.data.cohort import Cohort
-    from gas_monai.engines.case_job import CaseJob
+    from gas_monai.case import CaseJob
+    from gas_monai.jobs.cohort import Cohort
 
     entries = list_inputs(inputs, mpp)
     slides = load_frozen_classifier(classifier, encoder, weights, **hardware) if classifier else None
@@ -116,7 +116,7 @@ def load_slide_classifier(
     **hardware: Any,
 ) -> SlideClassifier:
     """Makes features as the classifier's training features were made, unless `convert` says otherwise."""
-    from gas_monai.engines.classify_job import SlideClassifier, encoder_for
+    from gas_monai.support.classify_job import SlideClassifier, encoder_for
 
     convert = bool(generator_weights or classifier.saw_generated) if convert is None else convert
     settings = {"encoder": encoder_for(classifier, encoder), "convert": convert, "generator_weights": generator_weights}

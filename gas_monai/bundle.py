@@ -54,13 +54,13 @@ class Bundle:
 
     @property
     def config(self) -> dict[str, Any]:
-        from gas_monai.engines.workflow import config_of
+        from gas_monai.runtime.workflow import config_of
 
         return config_of(self._workflow)
 
     def provide(self, key: str, built: object) -> None:
         """Uses an object that already exists for `key`."""
-        from gas_monai.engines.workflow import provide
+        from gas_monai.runtime.workflow import provide
 
         provide(self._workflow, {key: built})
 

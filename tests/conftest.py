@@ -9,7 +9,7 @@ from gas_monai import api
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.cli.main import main
 from gas_monai.slides.phantom import draw_phantom
-from tests.support import PLANTED_ENCODER, QUICK_GAN, graded_folders, planted_cohort, unpaired_folders
+from tests.samples import PLANTED_ENCODER, QUICK_GAN, graded_folders, planted_cohort, unpaired_folders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -9,10 +9,10 @@ import torch
 from monai import bundle as monai_bundle
 
 from gas_monai.bundle import ASSESSMENT, BUNDLES, GENERATION, SUPPORT, Bundle, bundle_folder
-from gas_monai.engines.weights import Weights, save_weights
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.generator import Generator
-from tests.support import largest_difference, read_json, tissue_field
+from gas_monai.runtime.weights import Weights, save_weights
+from tests.samples import largest_difference, read_json, tissue_field
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"

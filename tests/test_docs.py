@@ -12,7 +12,7 @@ import pytest
 
 from gas_monai.cli.arguments import build_parser
 from tests.processes import ROOT
-from tests.support import PLANTED_ENCODER, graded_folders, read_rows, unpaired_folders, write_rows
+from tests.samples import PLANTED_ENCODER, graded_folders, read_rows, unpaired_folders, write_rows
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("bundles/*/docs/README.md"))]
 # Appended to the commands that train, extract or sample, so that each takes seconds.

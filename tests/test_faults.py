@@ -23,7 +23,7 @@ from gas_monai.parallel import thread_map
 from gas_monai.slides.reader import open_slide
 from tests.aperio import write_aperio
 from tests.processes import ROOT, running, wait_for
-from tests.support import (
+from tests.samples import (
     GAS,
     PLANTED_ENCODER,
     bundle_command,

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.processes import ROOT, serving
-from tests.support import QUICK_GAN, read_json, unpaired_folders
+from tests.samples import QUICK_GAN, read_json, unpaired_folders
 
 
 def pip(*arguments, **options):

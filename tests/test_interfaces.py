@@ -19,7 +19,7 @@ from gas_monai.geometry import Region
 from gas_monai.slides.phantom import draw_phantom
 from gas_monai.slides.reader import open_slide
 from tests.processes import extra_python, serving
-from tests.support import GAS, bundle_command, largest_difference, read_all, read_json, save_image, tissue_field
+from tests.samples import GAS, bundle_command, largest_difference, read_all, read_json, save_image, tissue_field
 
 REGION = Region(802, 611, 700, 500)
 

@@ -27,8 +27,8 @@ def _findable(name: str) -> str:
 
 
 def _cpu() -> str:
-    from gas_monai.engines.devices import pick_device, pick_precision
     from gas_monai.parallel import core_count
+    from gas_monai.runtime.devices import pick_device, pick_precision
 
     return f"{core_count()} cores, {pick_precision(pick_device('cpu'))}"
 
@@ -48,7 +48,7 @@ def _generator() -> str:
 
 
 def _quality_model() -> str:
-    from gas_monai.engines.weights import Weights
+    from gas_monai.runtime.weights import Weights
 
     return f"sha256 {Weights(bundle_folder(ASSESSMENT), ASSESSMENT).sha256[:12]}"
 

@@ -17,6 +17,7 @@ from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.tables.manifest import Entry
 
 Item = TypeVar("Item")
+_TRIES_FOR_TISSUE = 4
 
 
 def open_entry(entry: Entry, tile_mpp: float | None = None) -> Slide:
@@ -66,3 +67,14 @@ def sample_tiles(tiling: Tiling, count: int, rng: np.random.Generator) -> list[T
     if not tiles:
         raise GasError(f"{tiling.slide.path}: every tile is background or blurred. Rescan it or leave it out.")
     return tiles
+
+
+def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
+    """A square, mostly on tissue, in one of its eight orientations. A tile too small is mirrored to size."""
+    tile = padded_to(tile, side, cv2.BORDER_REFLECT)
+    for _ in range(_TRIES_FOR_TISSUE):
+        y, x = (rng.integers(length - side + 1) for length in tile.shape[:2])
+        crop = tile[y : y + side, x : x + side]
+        if (crop[::4, ::4, 1] < 215).mean() > 0.4:
+            break
+    return np.ascontiguousarray(np.rot90(crop[:, ::-1] if rng.random() < 0.5 else crop, int(rng.integers(4))))

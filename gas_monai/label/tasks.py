@@ -9,14 +9,14 @@ from typing import Any
 from monailabel.interfaces.tasks.infer_v2 import InferTask
 
 from gas_monai import SYNTHETIC_NOTICE, api
-from gas_monai.engines.assess_job import POOR_QUALITY, score_slide
-from gas_monai.engines.classify_job import HIGH_ATTENTION
+from gas_monai.assessment.job import POOR_QUALITY, score_slide
 from gas_monai.errors import GasError
 from gas_monai.files import fingerprint
 from gas_monai.geometry import Region, TileGrid
 from gas_monai.slides.maps import Annotation
 from gas_monai.slides.reader import Slide, open_slide
 from gas_monai.slides.writer import encode_png
+from gas_monai.support.classify_job import HIGH_ATTENTION
 
 MAX_REGION_PX = 8192
 Answer = tuple[str | None, dict[str, Any]]

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from gas_monai.engines.assess_job import score_slide
-from gas_monai.engines.classify_job import SlideClassifier, describe_prediction
-from gas_monai.engines.conversion import Conversion, Converter
-from gas_monai.engines.convert_job import ConvertJob, companions
-from gas_monai.engines.quality import QualityScorer, overlay
-from gas_monai.engines.tile_job import VERDICT_COLOURS
+from gas_monai.assessment.job import score_slide
+from gas_monai.assessment.scorer import QualityScorer, overlay
+from gas_monai.generation.conversion import Conversion, Converter
+from gas_monai.generation.job import ConvertJob, companions
 from gas_monai.geometry import Region
+from gas_monai.jobs.tile_job import VERDICT_COLOURS
 from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import Annotation, feature_collection
 from gas_monai.slides.marks import is_synthetic
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change
+from gas_monai.support.classify_job import SlideClassifier, describe_prediction
 from gas_monai.tables.inputs import entry_for
 from gas_monai.viewer.jobs import Job, Jobs
 from gas_monai.viewer.library import Library, SlideFile

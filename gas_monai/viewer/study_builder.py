@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gas_monai.api import load_converter
-from gas_monai.data.domains import in_domain, read_domains
 from gas_monai.data.sampling import open_entry
-from gas_monai.engines.conversion import Conversion
 from gas_monai.errors import GasError
+from gas_monai.generation.conversion import Conversion
+from gas_monai.generation.domains import in_domain, read_domains
 from gas_monai.geometry import WORKING_MPP, Region
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.tiling import Tiler

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from gas_monai.data.batches import ShuffledBatches
 from gas_monai.losses.clam import ClamLoss
 from gas_monai.networks.clam import Clam, pack
+from gas_monai.training.batches import ShuffledBatches
 
 bag_sizes = st.lists(st.integers(1, 25), min_size=1, max_size=5)
 

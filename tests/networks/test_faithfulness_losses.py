@@ -3,7 +3,7 @@ import torch
 
 from gas_monai.losses.faithfulness import FAITHFULNESS_TERMS, contrast_loss
 from gas_monai.networks.encoders import to_tensor
-from tests.support import tissue_field
+from tests.samples import tissue_field
 
 FROZEN = to_tensor(tissue_field(128))[None]
 

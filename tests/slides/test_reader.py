@@ -14,7 +14,7 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides import reader
 from gas_monai.slides.reader import open_slide, slide_from_pixels
-from tests.support import largest_difference, read_all, save_image, write_tiff
+from tests.samples import largest_difference, read_all, save_image, write_tiff
 
 NOISE = np.random.default_rng(0).integers(0, 255, (700, 900, 3), np.uint8)
 

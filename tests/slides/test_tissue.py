@@ -10,7 +10,7 @@ from gas_monai.slides.filters import TileFilter, Verdict
 from gas_monai.slides.reader import open_slide, slide_from_pixels
 from gas_monai.slides.tissue import TissueFinder
 from gas_monai.tables.inputs import list_inputs
-from tests.support import read_all, tissue_field, write_tiff
+from tests.samples import read_all, tissue_field, write_tiff
 
 # Scenes are 6 × 6 mm at 2 µm/px.
 SIDE = 3000

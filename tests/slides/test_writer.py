@@ -10,7 +10,7 @@ from gas_monai import SYNTHETIC_NOTICE
 from gas_monai.geometry import Region
 from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.writer import BLOCK_PX, writing
-from tests.support import read_all
+from tests.samples import read_all
 
 
 def write(name, pixels, lossless):

@@ -13,7 +13,7 @@ from gas_monai.stats.classification import Predictions, _metrics, compare_metric
 from gas_monai.stats.faithfulness import checkerboard, glass_change
 from gas_monai.stats.paired import mean_by, paired_test, proportion
 from gas_monai.stats.realism import FeatureSet, fid, kid
-from tests.support import tissue_field
+from tests.samples import tissue_field
 
 seeds = st.integers(0, 10**6)
 

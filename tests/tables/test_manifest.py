@@ -12,7 +12,7 @@ from gas_monai.tables.folds import with_folds
 from gas_monai.tables.inputs import hold_out_patients
 from gas_monai.tables.manifest import Entry, read_manifest
 from gas_monai.tables.table import read_table, write_table
-from tests.support import read_rows
+from tests.samples import read_rows
 
 CLEAN = "path,case_id,label,split,mpp\nsub/a.svs,P1,benign,train,0.5\n"
 CLEAN += "sub/b.svs,Pé2,benign,test,0.25\nc.svs,P3,benign,val,\n"

@@ -6,7 +6,7 @@ import pytest
 from gas_monai.slides.phantom import save_slide
 from gas_monai.viewer.study_builder import build_study
 from tests.processes import serving
-from tests.support import read_all, save_image, tissue_field, write_rows
+from tests.samples import read_all, save_image, tissue_field, write_rows
 
 
 def stock(folder, slide, small_slide):

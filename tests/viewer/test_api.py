@@ -17,7 +17,7 @@ from gas_monai.viewer.jobs import Jobs
 from gas_monai.viewer.library import slide_id
 from gas_monai.viewer.pictures import PictureCache
 from tests.processes import wait_for
-from tests.support import read_json, save_image, tissue_field
+from tests.samples import read_json, save_image, tissue_field
 
 SLIDE = f"/api/slides/{slide_id('frozen.tiff')}"
 FIELD = {"x": 700, "y": 500, "width": 256, "height": 256}

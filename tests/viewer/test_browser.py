@@ -12,7 +12,7 @@ from playwright.sync_api import Error, expect
 from gas_monai.viewer.library import slide_id
 from tests.browser import chromium
 from tests.processes import serving, wait_for
-from tests.support import save_image, tissue_field
+from tests.samples import save_image, tissue_field
 
 expect.set_options(timeout=60_000)
 
