@@ -69,7 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = command(
         "evaluate",
         "api.evaluate",
-        "measure how real and how faithful generated images are",
+        "measure whether conversion helps, beside other methods",
         "--mpp",
         "--weights",
         "--quality-weights",
@@ -84,6 +84,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument(
         "--ffpe", dest="ffpe_dir", type=Path, metavar="INPUT", help="FFPE images, if DATA has only frozen ones"
+    )
+    for option, metavar, summary in (
+        ("--compare-weights", "WEIGHTS", "further generators to compare with"),
+        ("--compare-images", "DIR", "folders of other methods' output, named as the frozen images are"),
+    ):
+        evaluate.add_argument(option, nargs="+", action="extend", metavar=metavar, help=summary)
+    evaluate.add_argument(
+        "--labelled", dest="labelled_dir", type=Path, metavar="MANIFEST", help="images with a `label` to classify"
     )
     evaluate.add_argument("--split", choices=["train", "val", "test", "all"], help="default: test, where there is one")
     evaluate.add_argument("--encoder", help="a timm model for FID and KID (default: Inception-v3)")

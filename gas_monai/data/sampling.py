@@ -25,15 +25,15 @@ def open_entry(entry: Entry, tile_mpp: float | None = None) -> Slide:
 
 
 def read_nuclei(entry: Entry, tiling: Tiling) -> np.ndarray | None:
-    """The entry's mask of drawn nuclei, if it has one, at the grid's scale."""
+    """The entry's mask of drawn nuclei, if it has one, at the grid's scale: 0 outside them, and else its values."""
     if entry.nuclei_mask is None:
         return None
     with Image.open(entry.nuclei_mask) as image:
         if image.size != (tiling.slide.width, tiling.slide.height):
             raise GasError(f"{entry.nuclei_mask}: is not the size of {entry.file.name}. A mask must match its image.")
-        mask = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image) > 0
+        mask = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image).astype(np.int32)
     bounds = tiling.grid.bounds
-    return cv2.resize(mask.astype(np.uint8), (bounds.width, bounds.height), interpolation=cv2.INTER_NEAREST_EXACT) > 0
+    return cv2.resize(mask, (bounds.width, bounds.height), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:

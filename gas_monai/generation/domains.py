@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gas_monai.data.sampling import spread
 from gas_monai.errors import GasError
 from gas_monai.tables.inputs import find_manifest, hold_out_patients, list_inputs
 from gas_monai.tables.manifest import Entry
@@ -72,7 +73,9 @@ class TrainingDomains:
         if not validation:
             log.warning("No frozen patient can be held out, so the checkpoint is chosen on the training images.")
         self.validation = validation or self.frozen
-        self.reference = [entry for entry in entries if entry.domain == "ffpe" and entry.split != "test"]
+        tested = {entry.case_id for entry in entries if entry.split == "test"}
+        self.reference = [entry for entry in entries if entry.domain == "ffpe" and entry.case_id not in tested]
+        self.ffpe_validation = [entry for entry in self.reference if entry.split == "val"] or spread(self.reference, 24)
         if warning := label_mix_warning(self.frozen, self.ffpe):
             log.warning(warning)
 

@@ -1,46 +1,41 @@
-"""`gas evaluate`: how real and how faithful a generator's images are, beside the input and a stain baseline."""
+"""`gas evaluate`: whether conversion helped, beside the input, a stain baseline and any other method."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from gas_monai.assessment.scorer import QualityScorer
 from gas_monai.data.sampling import spread
 from gas_monai.errors import GasError
-from gas_monai.files import exclusive
 from gas_monai.generation.conversion import Converter
+from gas_monai.generation.diagnosis import DiagnosisProbe
 from gas_monai.generation.domains import in_domain
 from gas_monai.generation.fields import CropEncoder, Field, FieldSampler
+from gas_monai.generation.methods import FromFolder, Generated, Method, Normalised, Unchanged, numbered_where_equal
 from gas_monai.generation.stain_baseline import StainBaseline
-from gas_monai.report.page import format_figure, write_page, write_results
-from gas_monai.slides.maps import mark_synthetic
-from gas_monai.stats.change import FLAG_THRESHOLD
-from gas_monai.stats.faithfulness import MAX_AUROC_DROP, measure_faithfulness, summarise_faithfulness
+from gas_monai.generation.yardstick import ALL, Rendering, Yardstick, of_cohort
+from gas_monai.networks.detector import NucleusDetector
+from gas_monai.networks.encoders import to_tensor
+from gas_monai.stats.classification import compare_metrics, estimate_metrics
 from gas_monai.stats.paired import mean_by, paired_test
-from gas_monai.stats.realism import FeatureSet, fid, kid
+from gas_monai.stats.realism import fid, kid
 from gas_monai.tables.manifest import Entry
 
-_GALLERY_CASES = 24
-_GALLERY_PX = 512
 
-log = logging.getLogger(__name__)
+class Scorer(Protocol):
+    columns: Sequence[str]
+    labels: str
 
-
-@dataclass(frozen=True)
-class _Method:
-    """One way of rendering the frozen fields, measured field by field."""
-
-    images: Sequence[np.ndarray]
-    features: FeatureSet
-    measures: Sequence[dict[str, float]]
+    def score_images(self, images: Sequence[np.ndarray]) -> np.ndarray: ...
 
 
-class GeneratorEvaluation:
-    """`split` None means the test split where there is one, and otherwise every image."""
+class Comparison:
+    """Every method's rendering of the same fields, measured. As a dataset, it gives those of `converter`.
+
+    `split` None means the test split where there is one, and otherwise every image. `others` are further
+    generators, by the weights that they were loaded from, and `folders` hold other methods' images.
+    """
 
     def __init__(
         self,
@@ -48,130 +43,130 @@ class GeneratorEvaluation:
         converter: Converter,
         sampler: FieldSampler,
         encoder: CropEncoder,
-        output: str | Path,
+        detector: NucleusDetector,
         split: str | None = None,
         baseline: str = "reinhard",
-        scorer: QualityScorer | None = None,
+        others: Sequence[tuple[str, Converter]] = (),
+        folders: Sequence[str | Path] = (),
+        scorer: Scorer | None = None,
+        probe: DiagnosisProbe | None = None,
     ) -> None:
-        self.converter, self.sampler, self.encoder, self.scorer = converter, sampler, encoder, scorer
-        self.folder, self.baseline = Path(output), baseline
-        self.split = split or ("test" if any(entry.split == "test" for entry in entries) else "all")
-        chosen = [entry for entry in entries if self.split in ("all", entry.split)]
-        self.frozen, self.ffpe = (
-            in_domain(chosen, domain, f"in the split {self.split!r}") for domain in ("frozen", "ffpe")
-        )
-        # The baseline, like the generator, learns its target from the training images where there are any.
-        self.targets = [entry for entry in entries if (entry.domain, entry.split) == ("ffpe", "train")] or self.ffpe
-        if any(entry.cohort == "all" for entry in chosen):
+        self.converter, self.encoder, self.scorer, self.probe = converter, encoder, scorer, probe
+        self.split = split or ("test" if any(entry.split == "test" for entry in entries) else ALL)
+        chosen = [entry for entry in entries if self.split in (ALL, entry.split)]
+        frozen, ffpe = (in_domain(chosen, domain, f"in the split {self.split!r}") for domain in ("frozen", "ffpe"))
+        if any(entry.cohort == ALL for entry in chosen):
             raise GasError("A cohort is named 'all', which stands for every image. Rename it.")
-
-    def run(self) -> dict[str, Any]:
-        with exclusive(self.folder / "evaluation.json"):
-            return self._run()
-
-    def _run(self) -> dict[str, Any]:
-        fields, references = list(self.sampler(self.frozen, self.converter)), list(self.sampler(self.ffpe))
-        normalise = StainBaseline(self.baseline, [field.pixels for field in self.sampler(spread(self.targets, 64))])
-        renderings = {
-            "frozen": [field.pixels for field in fields],
-            "baseline": [normalise(field.pixels) for field in fields],
-            "generated": [field.generated for field in fields if field.generated is not None],
+        # The baseline, like the generator, learns its target from the training images where there are any.
+        targets = [entry for entry in entries if (entry.domain, entry.split) == ("ffpe", "train")] or ffpe
+        further: list[Method] = [
+            *(Generated(f"Generator {_short(source)}", other, sampler) for source, other in others),
+            *(FromFolder(Path(folder), frozen, sampler) for folder in folders),
+        ]
+        normalise = StainBaseline(baseline, [field.pixels for field in sampler(spread(targets, 64))])
+        self.methods: dict[str, Method] = {
+            "frozen": Unchanged(),
+            "baseline": Normalised(f"{baseline.capitalize()} stain normalisation", normalise),
+            "generated": Generated("Generator", converter, sampler),
+            **{f"other_{number}": method for number, method in enumerate(further, 1)},
         }
-        methods = {name: self._measure(fields, images) for name, images in renderings.items()}
-        real = self.encoder([field.pixels for field in references], references)
-        quality = (
-            {name: self.scorer.score_images(renderings[name]) for name in ("frozen", "generated")}
-            if self.scorer
-            else {}
-        )
-        cohorts = ["all", *sorted({field.entry.cohort for field in fields} - {""})]
-        results = {
+        self.yardstick = Yardstick(list(sampler(frozen)), list(sampler(ffpe)), encoder, detector)
+        self.renderings = {name: self._render(method) for name, method in self.methods.items()}
+
+    def _render(self, method: Method) -> Rendering:
+        ffpe = zip(self.yardstick.ffpe, method(self.yardstick.ffpe), strict=True)
+        images = [image for image in method(self.yardstick.frozen) if image is not None]
+        return self.yardstick.measure(images, ((field, image) for field, image in ffpe if image is not None))
+
+    def __len__(self) -> int:
+        return len(self.yardstick.frozen)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        pixels = (self.renderings[name].images[index] for name in ("frozen", "generated"))
+        return dict(zip(("label", "image"), map(to_tensor, pixels), strict=True))
+
+    def results(self) -> dict[str, Any]:
+        fields, yardstick = self.yardstick.frozen, self.yardstick
+        colour = {name: self.encoder(rendering.images, yardstick.crops) for name, rendering in self.renderings.items()}
+        colour["ffpe"] = self.encoder([field.pixels for field in yardstick.ffpe], yardstick.matches)
+        scored = ("frozen", "generated") if self.scorer else ()
+        quality = [np.asarray(self.scorer.score_images(self.renderings[n].images)) for n in scored if self.scorer]
+        cohorts = {
+            c: self._summarise(c, colour, quality) for c in (ALL, *sorted({f.entry.cohort for f in fields} - {""}))
+        }
+        for name, row in self._diagnoses().items():
+            cohorts[ALL]["methods"][name] |= row
+        titles = numbered_where_equal([method.title for method in self.methods.values()])
+        return {
             "split": self.split,
             "weights_sha256": self.converter.weights_sha256,
+            "titles": dict(zip(self.methods, titles, strict=True)),
             "encoder": self.encoder.name,
             "crop_px": self.encoder.crop_px,
-            "baseline": self.baseline.capitalize(),
+            "nuclei": "drawn" if yardstick.has_drawn_nuclei else "detected",
+            "nuclei_a_crop": yardstick.crowding,
             "quality_labels": self.scorer.labels if self.scorer else None,
-            "cohorts": {cohort: self._summarise(cohort, fields, methods, real, quality) for cohort in cohorts},
+            "labelled": self.probe and {"classes": self.probe.classes, "encoder": self.probe.name},
+            "cohorts": cohorts,
             "images": [
                 {"source": field.entry.file.name, "x": field.region.x, "y": field.region.y, **measures}
-                for field, measures in zip(fields, methods["generated"].measures, strict=True)
+                for field, measures in zip(fields, self.renderings["generated"].measures, strict=True)
             ],
         }
-        shown = [(field.entry.file.name, field.pixels[:320, :320]) for field in spread(references, 8)]
-        page = self.folder / "evaluation.html"
-        write_page(
-            page,
-            "evaluation.html",
-            title="Generator evaluation",
-            gallery=_gallery(fields, methods),
-            references=shown,
-            **results,
-        )
-        write_results(self.folder / "evaluation.json", results)
-        for name, row in results["cohorts"]["all"]["methods"].items():  # type: ignore[call-overload,index]
-            figures = (
-                format_figure(row["kid"], 4),
-                format_figure(row["fid"], 0),
-                format_figure(row.get("nucleus_auroc_mean"), 4),
-            )
-            log.info("%-9s KID %s, FID %s, nucleus AUROC %s", name, *figures)
-        log.info("%s: the report.", page)
-        return results
 
-    def _measure(self, fields: Sequence[Field], images: Sequence[np.ndarray]) -> _Method:
-        measures = [
-            measure_faithfulness(field.pixels, image, field.nuclei) for field, image in zip(fields, images, strict=True)
-        ]
-        return _Method(images, self.encoder(images, fields), measures)
-
-    def _summarise(
-        self,
-        cohort: str,
-        fields: Sequence[Field],
-        methods: Mapping[str, _Method],
-        real: FeatureSet,
-        quality: Mapping[str, np.ndarray],
-    ) -> dict[str, Any]:
-        members = [index for index, field in enumerate(fields) if cohort in ("all", field.entry.cohort)]
-        patients = [fields[index].entry.case_id for index in members]
-        has_own_ffpe = cohort != "all" and len(real.of_cohort(cohort).features) > 1
-        reference = real.of_cohort(cohort) if has_own_ffpe else real
-        rows: dict[str, dict[str, Any]] = {}
-        for name, method in methods.items():
-            sample = method.features if cohort == "all" else method.features.of_cohort(cohort)
-            row = rows[name] = {"kid": kid(sample, reference), "fid": fid(sample, reference)}
-            frozen_kid = rows["frozen"]["kid"].value
-            row["kid_ratio"] = row["kid"].value / frozen_kid if (frozen_kid or 0) > 0 else None
-            row |= summarise_faithfulness([method.measures[index] for index in members])
+    def _summarise(self, cohort: str, colour: Mapping[str, Any], quality: Sequence[np.ndarray]) -> dict[str, Any]:
+        yardstick = self.yardstick
+        members = [index for index, field in enumerate(yardstick.frozen) if cohort in (ALL, field.entry.cohort)]
+        fields, reference = [yardstick.frozen[index] for index in members], of_cohort(colour["ffpe"], cohort)
+        patients, rows = [field.entry.case_id for field in fields], {}
+        for name, rendering in self.renderings.items():
+            sample = of_cohort(colour[name], cohort)
+            rows[name] = yardstick.summarise(rendering, cohort) | {
+                "kid": kid(sample, reference),
+                "fid": fid(sample, reference),
+            }
         return {
-            "frozen_images": len(members),
-            "frozen_patients": len(set(patients)),
+            "frozen_images": len(fields),
+            "frozen_patients": _patient_count(fields, patients),
             "frozen_crops": len(sample.features),
-            "masked_images": sum("nucleus_auroc" in methods["frozen"].measures[index] for index in members),
-            "ffpe_reference": "this cohort's" if has_own_ffpe else "all cohorts'",
-            "ffpe_patients": len(set(reference.patients)),
+            "masked_images": sum(field.nuclei is not None for field in fields),
+            "ffpe_reference": "all cohorts'" if reference is colour["ffpe"] else "this cohort's",
+            "ffpe_patients": _patient_count(yardstick.ffpe, list(reference.patients)),
             "ffpe_crops": len(reference.features),
+            "texture_floor": yardstick.floor(cohort),
             "methods": rows,
             "quality": {
-                column: paired_test(*(mean_by(patients, scores[members, index]) for scores in quality.values()))
+                column: paired_test(*(mean_by(patients, scores[members, index]) for scores in quality))
                 for index, column in enumerate(self.scorer.columns if self.scorer else ())
             },
         }
 
+    def _diagnoses(self) -> dict[str, dict[str, Any]]:
+        """For each method that has an image of every labelled field."""
+        if self.probe is None:
+            return {}
+        predictions = {}
+        for name, method in self.methods.items():
+            if len(images := [image for image in method(self.probe.fields) if image is not None]) == len(
+                self.probe.fields
+            ):
+                predictions[name] = self.probe(images)
+        return {
+            name: {
+                "auroc": estimate_metrics(own)["auroc"],
+                "auroc_change": compare_metrics(predictions["frozen"], own)["auroc"][0],
+            }
+            for name, own in predictions.items()
+        }
 
-def _gallery(fields: Sequence[Field], methods: Mapping[str, _Method]) -> list[dict[str, Any]]:
-    measures = methods["generated"].measures
 
-    def harm(index: int) -> float:
-        return max(
-            measures[index]["structure_change"] / FLAG_THRESHOLD,
-            measures[index].get("nucleus_auroc_drop", 0) / MAX_AUROC_DROP,
-        )
+def _short(source: str) -> str:
+    """The part of a path that tells one run from another."""
+    parts = [part for part in Path(source).absolute().parts if part not in ("model.pt", "models")]
+    return parts[-1]
 
-    cases = []
-    for index in sorted(range(len(fields)), key=harm, reverse=True)[:_GALLERY_CASES]:
-        pictures = {name: method.images[index][:_GALLERY_PX, :_GALLERY_PX] for name, method in methods.items()}
-        pictures["generated"] = mark_synthetic(pictures["generated"])
-        cases.append({"name": fields[index].entry.file.name, "measures": measures[index], "pictures": pictures})
-    return cases
+
+def _patient_count(fields: Sequence[Field], patients: Sequence[str]) -> int | None:
+    """None where no manifest says whose the images are."""
+    are_known = all(field.entry.cells.get("case_id") or field.entry.cells.get("patient_id") for field in fields)
+    return len(set(patients)) if are_known else None

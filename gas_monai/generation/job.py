@@ -21,7 +21,7 @@ from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.reader import is_plain_image
 from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.slides.writer import BLOCK_PX, TIFF_SUFFIXES, save_png, writing
-from gas_monai.stats.change import FLAG_THRESHOLD, Change, structure_change
+from gas_monai.stats.change import FLAG_THRESHOLD, MOST_FADING, Change, structure_change
 from gas_monai.tables.manifest import Entry, stem
 
 
@@ -86,7 +86,7 @@ def write_conversion(
 def change_picture(tiling: Tiling, reports: Sequence[TileReport]) -> np.ndarray:
     scores = {report.region: report.change.score for report in reports}
     flagged = (report.region for report in reports if report.change.flagged)
-    title = "Haematoxylin structure added or lost by the conversion (research use only)"
+    title = "Haematoxylin structure added, lost or faded by the conversion (research use only)"
     return heat_map(tiling.tissue, tiling.grid, scores, title, (0, FLAG_THRESHOLD), flagged)
 
 
@@ -107,6 +107,7 @@ def _summary(tiling: Tiling, reports: Sequence[TileReport]) -> dict[str, Any]:
         "tissue_mm2": round(tiling.tissue.area_mm2, 4),
         "tiles_converted": len(reports),
         "tiles_flagged": len(flagged),
+        "tiles_faded": sum(report.change.faded > MOST_FADING for report in reports),
         "tiles_blurred": len(blurred),
         "largest_change": round(max(report.change.score for report in reports), 4),
         "flagged": corners(flagged),
@@ -116,8 +117,9 @@ def _summary(tiling: Tiling, reports: Sequence[TileReport]) -> dict[str, Any]:
 
 def _annotation(report: TileReport) -> Annotation:
     change = report.change
-    measurements = {"change": change.score, "added": change.added, "lost": change.lost}
-    name, colour = ("Nuclei may have changed", RED) if change.flagged else ("Converted", BLUE)
+    measurements = {"change": change.score, "added": change.added, "lost": change.lost, "faded": change.faded}
+    warning = "Nuclei have faded" if change.faded > MOST_FADING else "Nuclei may have changed"
+    name, colour = (warning, RED) if change.flagged else ("Converted", BLUE)
     return Annotation(report.region, name, colour, measurements | {"blurred": report.verdict is Verdict.BLURRED})
 
 

@@ -7,7 +7,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from gas_monai.networks.layers import DownStage, NormedConv, SmoothShuffle, StyleBlock, TissueGate, UpStage
+from gas_monai.errors import GasError
+from gas_monai.networks.detector import NucleusDetector
+from gas_monai.networks.layers import DownStage, NormedConv, SmoothShuffle, StyleBlock, TissueGate, UpStage, from_cells
+from gas_monai.networks.stain import GlassGate, Restain
 
 
 class Generator(nn.Module):
@@ -15,9 +18,12 @@ class Generator(nn.Module):
 
     `light` works at half resolution and below, and adds its result to the input wherever that is not glass.
     Otherwise it is the published network, which paints every pixel anew.
+
+    With `detector_widths`, a light network sits behind a change of colour that is fitted to each slide.
     """
 
     text_embedding: Tensor
+    __jit_unused_properties__ = ("is_unmeasured",)
 
     def __init__(
         self,
@@ -27,6 +33,7 @@ class Generator(nn.Module):
         style_widths: Sequence[int] = (128, 128),
         embedding_width: int = 512,
         slide_share: float = 0.5,
+        detector_widths: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.config = {
@@ -36,8 +43,12 @@ class Generator(nn.Module):
             "style_widths": list(style_widths),
             "embedding_width": embedding_width,
             "slide_share": slide_share,
+            **({"detector_widths": list(detector_widths)} if detector_widths else {}),
         }
+        if detector_widths and not light:
+            raise GasError("Only the light generator can restain. Set its detector_widths to null.")
         self.light = light
+        self.restain = Restain(NucleusDetector(detector_widths)) if detector_widths else None
         self.register_buffer("text_embedding", torch.zeros(embedding_width))
         self.style_mlp = nn.Sequential()
         for inputs, outputs in pairwise([embedding_width, *style_widths]):
@@ -51,7 +62,7 @@ class Generator(nn.Module):
             self.head.weight.data.mul_(0.1)
         else:
             self.head = nn.Conv2d(widths[0], 3, 7, padding=3)
-        self.gate, self.shuffle = TissueGate(12), SmoothShuffle()
+        self.gate, self.shuffle = GlassGate(12) if detector_widths else TissueGate(12), SmoothShuffle()
         for layer in self.normed_layers():
             layer.slide_share = slide_share
         if not light:
@@ -62,13 +73,26 @@ class Generator(nn.Module):
         self.halo = self.stride * (2 * blocks + (4 if light else 6))
         self.feature_widths = [3, *widths, *[widths[-1]] * min(blocks, 4 - len(widths))]
 
-    def forward(self, image: Tensor) -> Tensor:
-        return (image + self.change(image)).clamp(-1, 1)
+    def forward(self, image: Tensor, curves: Tensor | None = None) -> Tensor:
+        return (image + self.change(image, curves)).clamp(-1, 1)
 
-    def change(self, image: Tensor) -> Tensor:
-        """Output minus input. Kept apart, since in half precision their sum would lose grey levels."""
-        style = self.style_mlp(self.text_embedding)
-        return self.decode(self.encode(image, style), style)
+    def change(self, image: Tensor, curves: Tensor | None = None) -> Tensor:
+        """Output minus input. Kept apart, since in half precision their sum would lose grey levels.
+
+        In training each image comes from another slide, and `curves` has the change of colour for each.
+        """
+        style, gate = self.style_mlp(self.text_embedding), self.gate(image)
+        if self.restain is None:
+            return self.decode(self.encode(image, style), style, gate)
+        colour = from_cells(self.restain(image, curves) * gate)
+        return self.decode(self.encode(image + colour, style), style, gate).add_(colour)
+
+    @torch.jit.unused
+    def restained(self, image: Tensor, curves: Tensor | None = None) -> Tensor:
+        """The images as the layers see them."""
+        if self.restain is None:
+            return image
+        return image + from_cells(self.restain(image, curves) * self.gate(image))
 
     def encode(self, image: Tensor, style: Tensor) -> list[Tensor]:
         """The input and its map after every stage and block."""
@@ -79,17 +103,17 @@ class Generator(nn.Module):
             maps.append(block(maps[-1], style))
         return maps
 
-    def decode(self, maps: list[Tensor], style: Tensor) -> Tensor:
+    def decode(self, maps: list[Tensor], style: Tensor, gate: Tensor) -> Tensor:
         image, x = maps[0], maps[-1]
         for index, stage in enumerate(self.decoder):
             x = stage(x, maps[len(self.decoder) - index], style)
         x = self.head(x)
-        return self.shuffle(x * self.gate(image)) if self.light else x.tanh() - image
+        return self.shuffle(x * gate) if self.light else x.tanh() - image
 
     @torch.jit.unused
-    def contrastive_maps(self, maps: list[Tensor]) -> list[Tensor]:
+    def contrastive_maps(self, restained: Tensor) -> list[Tensor]:
         """The depths that PatchNCE compares, from the input to the neck; their channels are `feature_widths`."""
-        stages = 2 + len(self.encoder)
+        maps, stages = self.encode(restained, self.style_mlp(self.text_embedding)), 2 + len(self.encoder)
         neck = maps[stages:]
         wanted = len(self.feature_widths) - stages
         return maps[:stages] + [neck[(index + 1) * len(neck) // wanted - 1] for index in range(wanted)]
@@ -97,6 +121,32 @@ class Generator(nn.Module):
     @torch.jit.unused
     def normed_layers(self) -> list[NormedConv]:
         return [module for module in self.modules() if isinstance(module, NormedConv)]
+
+    @torch.jit.unused
+    def statistics(self) -> list[Tensor]:
+        return [values for layer in self.normed_layers() for values in (layer.mean, layer.variance)]
+
+    @property
+    def is_unmeasured(self) -> bool:
+        """Whether it takes no statistics from a slide, and has none of its own yet."""
+        return not (self.stem.slide_share or self.stem.mean.any())
+
+    @torch.jit.unused
+    def absorb_statistics(self, restained: Tensor, share: float) -> None:
+        """Moves each layer's statistics `share` of the way to those of these crops. The network must be in training."""
+        layers, style = self.normed_layers(), self.style_mlp(self.text_embedding)
+        before = self.stem.slide_share, self.stem.crops_per_slide
+        for layer in layers:
+            layer.slide_share, layer.crops_per_slide = share, len(restained)
+        self.decode(self.encode(restained, style), style, self.gate(restained))
+        for layer in layers:
+            layer.absorb_measured(share)
+            layer.slide_share, layer.crops_per_slide = before
+
+    @torch.jit.unused
+    def take_restain(self, restain: Restain) -> None:
+        self.restain = copy.deepcopy(restain)
+        self.config["detector_widths"] = restain.detector.config["widths"]
 
     @torch.jit.unused
     def pad_with(self, mode: str) -> None:
@@ -107,13 +157,12 @@ class Generator(nn.Module):
 
     @torch.jit.unused
     def calibrated(self, crops: Tensor) -> "Generator":
-        """A copy for one slide, with statistics taken once from `crops` of its tissue."""
+        """A copy for one slide, with its stain and statistics taken once from `crops` of its tissue."""
         network = copy.deepcopy(self).train().requires_grad_(False)
-        for layer in network.normed_layers():
-            layer.crops_per_slide = len(crops)
-        network.change(crops)
-        for layer in network.normed_layers():
-            layer.absorb_measured(layer.slide_share)
+        if network.restain is not None:
+            network.restain.fit(crops)
+        if network.stem.slide_share:
+            network.absorb_statistics(network.restained(crops), network.stem.slide_share)
         return network.eval()
 
     @torch.jit.unused

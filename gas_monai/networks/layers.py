@@ -30,7 +30,8 @@ class NormedConv(nn.Module):
         x = self.conv(x)
         if self.folded:
             return x
-        mean, variance = self._measure(x) if self.training else (self.mean[None], self.variance[None])
+        is_measuring = self.training and self.slide_share > 0
+        mean, variance = self._measure(x) if is_measuring else (self.mean[None], self.variance[None])
         scale, shift = self._scale_and_shift(mean, variance, style)
         return torch.addcmul(shift.to(x.dtype)[..., None, None], x, scale.to(x.dtype)[..., None, None])
 
@@ -97,10 +98,14 @@ class SmoothShuffle(nn.Module):
         self.register_buffer("kernel", kernel.reshape(12, 12, 3, 3), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        cells = F.conv2d(x, self.kernel, padding=1).permute(0, 2, 3, 1)
-        count, height, width = cells.shape[0], cells.shape[1], cells.shape[2]
-        rows = cells.reshape(count, height, width, 2, 6).transpose(2, 3)
-        return rows.reshape(count, 2 * height, 2 * width, 3).permute(0, 3, 1, 2)
+        return from_cells(F.conv2d(x, self.kernel, padding=1))
+
+
+def from_cells(x: Tensor) -> Tensor:
+    """RGB from 12 channels at half resolution, which hold the four pixels of a cell in reading order."""
+    count, height, width = x.shape[0], x.shape[2], x.shape[3]
+    rows = x.permute(0, 2, 3, 1).reshape(count, height, width, 2, 6).transpose(2, 3)
+    return rows.reshape(count, 2 * height, 2 * width, 3).permute(0, 3, 1, 2)
 
 
 class TissueGate(nn.Module):

@@ -1,4 +1,4 @@
-"""A reference-free score of haematoxylin structure that a conversion added or lost."""
+"""A reference-free score of haematoxylin structure that a conversion added, lost or let fade."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,15 @@ from gas_monai.slides.resample import shrink
 # The haematoxylin column of Ruifrok and Johnston's colour deconvolution, for optical densities of R, G and B.
 HAEMATOXYLIN_WEIGHTS = (1.878, -0.066, -0.602)
 FLAG_THRESHOLD = 1.0
+MOST_FADING = 0.25
 _DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 _SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
 _MIN_CONTRAST = 0.2  # so that noise on glass or in weak stain is not stretched to the contrast of nuclei
 _DARKEST = 4.0  # standard deviations; a speck of dirt must not outweigh a nucleus
+_AROUND = (7, 7)
+_LEAST_SPOT = 0.15  # in optical density
+_FEWEST_SPOT_PX = 40  # about four nuclei
+_FAINTEST_SPOTS = 8.0  # in L* × 2.55
 
 
 def haematoxylin(rgb: np.ndarray) -> np.ndarray:
@@ -22,14 +27,18 @@ def haematoxylin(rgb: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Change:
-    """The strongest nucleus-sized gain and loss, in units of the tile's own haematoxylin contrast."""
+    """The strongest nucleus-sized gain and loss, in units of the tile's own haematoxylin contrast.
+
+    `faded` is the share of their contrast that the tile's nuclei lost together, which those two cannot see.
+    """
 
     added: float
     lost: float
+    faded: float
 
     @property
     def score(self) -> float:
-        return max(self.added, self.lost)
+        return max(self.added, self.lost, self.faded / MOST_FADING * FLAG_THRESHOLD)
 
     @property
     def flagged(self) -> bool:
@@ -37,17 +46,28 @@ class Change:
 
 
 def structure_change(before: np.ndarray, after: np.ndarray) -> Change:
-    """Compares two RGB images at 0.5 µm/px. A change of stain scales the map and so scores near 0."""
+    """Compares two RGB images at 0.5 µm/px. A change of stain scores near 0, as long as nuclei stay as clear."""
+    before, after = shrink(before, _SHRINK), shrink(after, _SHRINK)
     (original, contrast), (converted, _) = _standardised(before), _standardised(after)
     scale = min(contrast / _MIN_CONTRAST, 1)
     difference = np.minimum(converted * scale, _DARKEST) - np.minimum(original * scale, _DARKEST)
     blobs = cv2.GaussianBlur(difference, (5, 5), 1.0) - cv2.blur(difference, (15, 15))
     lowest, highest, _, _ = cv2.minMaxLoc(blobs)
-    return Change(added=max(highest, 0.0), lost=max(-lowest, 0.0))
+    return Change(max(highest, 0.0), max(-lowest, 0.0), _fading(before, after, original * contrast))
 
 
 def _standardised(rgb: np.ndarray) -> tuple[np.ndarray, float]:
-    stain = haematoxylin(shrink(rgb, _SHRINK))
+    stain = haematoxylin(rgb)
     mean, deviation = (value.item() for value in cv2.meanStdDev(stain))
     contrast = max(deviation, _MIN_CONTRAST / 7)
     return (stain - mean) / contrast, contrast
+
+
+def _fading(before: np.ndarray, after: np.ndarray, stain: np.ndarray) -> float:
+    """By how much less, in L*, the spots of haematoxylin are darker than what lies around them."""
+    is_spot = (stain - cv2.blur(stain, _AROUND) > _LEAST_SPOT).view(np.uint8)
+    if cv2.countNonZero(is_spot) < _FEWEST_SPOT_PX:
+        return 0.0
+    levels = (cv2.extractChannel(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab), 0) for rgb in (before, after))
+    was, now = (cv2.mean(cv2.blur(level, _AROUND), is_spot)[0] - cv2.mean(level, is_spot)[0] for level in levels)
+    return float(np.clip((was - now) / max(was, _FAINTEST_SPOTS), 0, 1))

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy import stats
-from torchmetrics.image.fid import _compute_fid
-from torchmetrics.image.kid import poly_kernel
 
 from gas_monai.stats.estimate import Estimate
 
 _JACKKNIFE_GROUPS = 10
+_HALVINGS = 100
+# Of the crops that two masks keep.
+Statistic = Callable[[torch.Tensor, torch.Tensor], float]
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,15 @@ class FeatureSet:
         return FeatureSet(self.features[chosen], self.patients[chosen], self.cohorts[chosen])
 
 
-def kid(sample: FeatureSet, reference: FeatureSet) -> Estimate:
+def _kernel(a: FeatureSet, b: FeatureSet) -> torch.Tensor:
+    x, y = torch.as_tensor(a.features).double(), torch.as_tensor(b.features).double()
+    return (x @ y.T / x.shape[1] + 1) ** 3
+
+
+def _kid_of_subsets(sample: FeatureSet, reference: FeatureSet) -> Statistic:
     """The unbiased estimate over all pairs, so no random subsets enter it."""
-    a, b = torch.as_tensor(sample.features).double(), torch.as_tensor(reference.features).double()
-    within_a, within_b, between = (
-        poly_kernel(a, a).fill_diagonal_(0),
-        poly_kernel(b, b).fill_diagonal_(0),
-        poly_kernel(a, b),
-    )
+    within_a, within_b = (_kernel(features, features).fill_diagonal_(0) for features in (sample, reference))
+    between = _kernel(sample, reference)
 
     def of(keep_a: torch.Tensor, keep_b: torch.Tensor) -> float:
         u, v = keep_a.double(), keep_b.double()
@@ -41,27 +43,51 @@ def kid(sample: FeatureSet, reference: FeatureSet) -> Estimate:
             u @ within_a @ u / (m * (m - 1)) + v @ within_b @ v / (n * (n - 1)) - 2 * u @ between @ v / (m * n)
         )
 
-    return _jackknife(of, sample, reference)
+    return of
+
+
+def kid(sample: FeatureSet, reference: FeatureSet) -> Estimate:
+    return _jackknife(_kid_of_subsets(sample, reference), sample, reference)
+
+
+def kid_ratio(sample: FeatureSet, original: FeatureSet, reference: FeatureSet) -> Estimate:
+    """The KID of `sample` as a share of that of `original`, whose crops are the same; None unless that is above 0."""
+    if (kid(original, reference).value or 0) <= 0:
+        return Estimate(None)
+    after, before = (_kid_of_subsets(features, reference) for features in (sample, original))
+    return _jackknife(lambda *kept: after(*kept) / max(before(*kept), 1e-12), sample, reference)
+
+
+def kid_between_halves(features: FeatureSet, unit: float | None = 1.0) -> Estimate:
+    """The mean KID, in `unit`s, between random halves of the patients, and the range of 95% of the halvings."""
+    patients, rng, of = np.unique(features.patients), np.random.default_rng(0), _kid_of_subsets(features, features)
+    halves = (np.isin(features.patients, rng.permutation(patients)[::2]) for _ in range(_HALVINGS))
+    values = [of(torch.as_tensor(half), torch.as_tensor(~half)) for half in halves if 1 < half.sum() < len(half) - 1]
+    if not values or unit is None or unit <= 0:
+        return Estimate(None)
+    return Estimate(float(np.mean(values)) / unit, *(np.quantile(values, (0.025, 0.975)) / unit).tolist())
 
 
 def fid(sample: FeatureSet, reference: FeatureSet) -> Estimate:
     """Real for any n, but biased upwards for a small one: compare only at equal n."""
-    pooled = torch.as_tensor(np.concatenate([sample.features, reference.features])).double()
-    if len(pooled) < pooled.shape[1]:
-        # Fewer crops than dimensions: the distance is the same within their span, and far quicker.
-        pooled = torch.linalg.qr(pooled.T, mode="r").R.T
-    a, b = pooled.split([len(sample.features), len(reference.features)])
+    a, b = torch.as_tensor(sample.features).double(), torch.as_tensor(reference.features).double()
 
     def of(keep_a: torch.Tensor, keep_b: torch.Tensor) -> float:
         x, y = a[keep_a], b[keep_b]
-        return max(float(_compute_fid(x.mean(0), x.T.cov(), y.mean(0), y.T.cov())), 0.0)
+        (shift_x, spread_x), (shift_y, spread_y) = (_mean_and_root_of_covariance(rows) for rows in (x, y))
+        shared = torch.linalg.svdvals(spread_x @ spread_y.T).sum()
+        spreads = spread_x.square().sum() + spread_y.square().sum()
+        return max(float((shift_x - shift_y).square().sum() + spreads - 2 * shared), 0.0)
 
     return _jackknife(of, sample, reference)
 
 
-def _jackknife(
-    statistic: Callable[[torch.Tensor, torch.Tensor], float], sample: FeatureSet, reference: FeatureSet
-) -> Estimate:
+def _mean_and_root_of_covariance(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The root R has RᵀR for covariance, and no more rows than there are crops, which keeps a small set quick."""
+    return rows.mean(0), torch.linalg.qr(rows - rows.mean(0), mode="r").R / (len(rows) - 1) ** 0.5
+
+
+def _jackknife(statistic: Statistic, sample: FeatureSet, reference: FeatureSet) -> Estimate:
     """Leaves out one group of patients at a time. A bootstrap would repeat crops, which inflates both distances."""
     sizes = [len(sample.patients), len(reference.patients)]
     if min(sizes) < 2:

@@ -22,9 +22,10 @@ from gas_monai.files import exclusive, read_record, write_json
 from gas_monai.runtime.weights import save_tensors, save_weights
 from gas_monai.slides.writer import save_png
 from gas_monai.training import distributed
-from gas_monai.training.tracking import RUNS_FOLDER, TrackedRun
+from gas_monai.training.tracking import RUNS_FOLDER, TrackedRun, store_folder
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+_PROGRESS_EVERY_S = 60.0
 _CHECKPOINT_EVERY_S = 5.0
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,7 @@ class TrainingRun:
         self.bundle, self._config, self._resume, self._seed = bundle, config, resume, seed
         name = f"{bundle}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.folder = Path(output_dir) if output_dir else RUNS_FOLDER / distributed.from_first(name)
-        is_in_runs = self.folder.resolve().parent == RUNS_FOLDER.resolve()
-        self._tracking_dir = Path(tracking_dir) if tracking_dir else RUNS_FOLDER if is_in_runs else self.folder
+        self._tracking_dir = Path(tracking_dir) if tracking_dir else store_folder(self.folder)
         self._parent_run_id = parent_run_id
         self._checkpoint = self.folder / "checkpoint.pt"
         self._tracked: TrackedRun | None = None
@@ -72,6 +72,8 @@ class TrainingRun:
             finished = self._resume and self._checkpoint.is_file() and self._restore(trainer, parts)
             distributed.keep_in_step(parts.values())
             self._attach(trainer, parts)
+            if self._tracked:
+                _report_progress(trainer)
             if not finished:
                 trainer.run()
             if self._tracked:
@@ -99,7 +101,7 @@ class TrainingRun:
             raise GasError(
                 f"{self._checkpoint}: is damaged or does not fit these settings. Resume with those in run.json."
             ) from error
-        trainer.state.epoch = saved["epoch"]
+        trainer.state.epoch = self._step = saved["epoch"]
         trainer.state.iteration = saved["epoch"] * trainer.state.epoch_length
         return bool(saved["stopped_early"] or saved["epoch"] >= trainer.state.max_epochs)
 
@@ -150,6 +152,11 @@ class TrainingRun:
                 last_saved = time.monotonic()
 
     @property
+    def kept_so_far(self) -> Path | None:
+        """The weights that the run being resumed has kept."""
+        return self.folder / "model.pt" if self._resume and (self.folder / "model.pt").is_file() else None
+
+    @property
     def writes(self) -> bool:
         return self._tracked is not None
 
@@ -167,6 +174,22 @@ class TrainingRun:
         """Makes `network` the run's result."""
         if self._tracked:
             save_weights(network, self.folder, self.bundle, epoch=self._step, **facts)
+
+
+def _report_progress(trainer: Any) -> None:
+    """A line a minute, so that a scheduler's log shows a long epoch to be alive."""
+    first_step, started = trainer.state.iteration, time.monotonic()
+    last_line = started
+
+    @trainer.on(Events.ITERATION_COMPLETED)
+    def report() -> None:
+        nonlocal last_line
+        state, now = trainer.state, time.monotonic()
+        if now - last_line >= _PROGRESS_EVERY_S:
+            last_line, steps = now, state.max_epochs * state.epoch_length
+            minutes = (now - started) / (state.iteration - first_step) * (steps - state.iteration) / 60
+            loss = float(state.output["loss"].detach())
+            log.info("Step %d/%d: loss %.4g, about %d min left.", state.iteration, steps, loss, math.ceil(minutes))
 
 
 def _is_not_an_echo(record: logging.LogRecord) -> bool:

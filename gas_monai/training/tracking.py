@@ -55,6 +55,11 @@ def _process_mark(pid: int) -> str | None:
         return None
 
 
+def store_folder(output: Path) -> Path:
+    """Where the local store lies for a run that writes to `output`."""
+    return RUNS_FOLDER if output.resolve().parent == RUNS_FOLDER.resolve() else output
+
+
 class TrackedRun:
     """One MLflow run. `folder` holds the local store, when that is used."""
 
