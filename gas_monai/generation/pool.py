@@ -24,7 +24,7 @@ class PooledTile:
 
 @dataclass(frozen=True)
 class TileSource:
-    """Reads tiles. With `restain`, its detector finds the nuclei that nobody drew, and each slide's stain is measured."""
+    """Reads tiles. `restain` measures each slide's stain, and finds the nuclei that nobody drew."""
 
     tiler: Tiler
     tile_mpp: float = 0.5

@@ -30,7 +30,7 @@ _MAX_GRADIENT_NORM = 5.0
 _STATISTICS_MOMENTUM = 0.005
 _PUBLISHED_TERMS = ("adversarial", "nce", "identity_nce")
 _PAIR_TERMS = ("pixels", "detail", "features")
-_NUCLEUS_TERMS = ("nuclei", "contrast", "chromatin")
+_NUCLEUS_TERMS = ("nuclei", "contrast", "chromatin", "hue")
 
 
 class ContrastiveGanTrainer(Trainer):
@@ -107,7 +107,7 @@ class ContrastiveGanTrainer(Trainer):
         generated, contrastive = self._translate(inputs, curves, restained[:count], remember_statistics=True)
         with self._autocast():
             # Viewed apart, since the gradient of a slice of these maps would lose their memory layout.
-            real_views, *by_source = (self.discriminator.views(images) for images in (ffpe, *generated.split(count)))
+            real_views, *by_source = self.discriminator.views(ffpe, *generated.split(count))
         generated_views = [torch.cat(views) for views in zip(*by_source, strict=True)]
         discriminator_loss = self._train_discriminator(real_views, generated_views)
 
@@ -123,6 +123,7 @@ class ContrastiveGanTrainer(Trainer):
             "nuclei": lambda: faithfulness.agreement_loss(self._detect(of_frozen), self._detect(inputs[:count])),
             "contrast": lambda: faithfulness.contrast_loss(of_frozen, inputs[:count], nuclei),
             "chromatin": lambda: faithfulness.chromatin_loss(of_frozen, restained[:count], nuclei),
+            "hue": lambda: faithfulness.hue_loss(of_frozen, restained[:count]),
         }
         terms = {name: formulas[name]() for name in self.loss_weights}
         total = torch.stack([self.loss_weights[name] * value for name, value in terms.items()]).sum()

@@ -70,3 +70,9 @@ def chromatin_loss(generated: Tensor, frozen: Tensor, nuclei: Tensor, most_gain:
     after, before = _fine_detail(generated), _fine_detail(frozen)
     allowed = after.detach().clamp(before.minimum(most_gain * before), before.maximum(most_gain * before))
     return ((after - allowed).abs() * inside).sum() / inside.sum().clamp_min(1)
+
+
+def hue_loss(generated: Tensor, frozen: Tensor) -> Tensor:
+    """The root mean square of the change in colour beside brightness. A red speck in a nucleus reads as a nucleolus."""
+    change = generated - frozen
+    return ((change - change.mean(1, keepdim=True)).square().mean() + 1e-8).sqrt()
