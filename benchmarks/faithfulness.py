@@ -60,7 +60,8 @@ def detection_auroc(entries: Sequence[Entry], count: int = 1) -> dict[str, dict[
         for _ in range(_TRIALS_AN_IMAGE):
             for edit, values in scores.items():
                 edited = image if edit == "restained" else _edited(image, nuclei, edit == "erased", count, rng)
-                values.append(structure_change(image, _restained(edited, [other for other, _ in masked], rng)).score)
+                change = structure_change(image, _restained(edited, [other for other, _ in masked], rng))
+                values.append(max(change.added, change.lost))  # a weaker stain is rightly flagged, as fading
     negatives = scores["restained"]
     return {
         edit: {

@@ -17,8 +17,9 @@ _MIN_CONTRAST = 0.2  # so that noise on glass or in weak stain is not stretched 
 _DARKEST = 4.0  # standard deviations; a speck of dirt must not outweigh a nucleus
 _AROUND = (7, 7)
 _LEAST_SPOT = 0.15  # in optical density
-_FEWEST_SPOT_PX = 40  # about four nuclei
-_FAINTEST_SPOTS = 8.0  # in L* × 2.55
+_PART_PX = 48  # about 100 µm, so that the stroma beside a lymphoid aggregate does not hide its fading
+_FEWEST_SPOT_PX = 100  # about ten nuclei
+_FAINTEST_SPOTS = 12.0  # in L* × 2.55
 
 
 def haematoxylin(rgb: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ def haematoxylin(rgb: np.ndarray) -> np.ndarray:
 class Change:
     """The strongest nucleus-sized gain and loss, in units of the tile's own haematoxylin contrast.
 
-    `faded` is the share of their contrast that the tile's nuclei lost together, which those two cannot see.
+    `faded` is the share of their contrast that nuclei lost together in some part of the tile, which those two cannot see.
     """
 
     added: float
@@ -38,7 +39,7 @@ class Change:
 
     @property
     def score(self) -> float:
-        return max(self.added, self.lost, self.faded / MOST_FADING * FLAG_THRESHOLD)
+        return max(self.added, self.lost, (self.faded / MOST_FADING) ** 2 * FLAG_THRESHOLD)
 
     @property
     def flagged(self) -> bool:
@@ -64,10 +65,15 @@ def _standardised(rgb: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _fading(before: np.ndarray, after: np.ndarray, stain: np.ndarray) -> float:
-    """By how much less, in L*, the spots of haematoxylin are darker than what lies around them."""
-    is_spot = (stain - cv2.blur(stain, _AROUND) > _LEAST_SPOT).view(np.uint8)
-    if cv2.countNonZero(is_spot) < _FEWEST_SPOT_PX:
-        return 0.0
-    levels = (cv2.extractChannel(cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab), 0) for rgb in (before, after))
-    was, now = (cv2.mean(cv2.blur(level, _AROUND), is_spot)[0] - cv2.mean(level, is_spot)[0] for level in levels)
-    return float(np.clip((was - now) / max(was, _FAINTEST_SPOTS), 0, 1))
+    """By how much less, in L*, spots of haematoxylin are darker than what is around them, where that is worst."""
+    is_spot = (stain - cv2.blur(stain, _AROUND) > _LEAST_SPOT).astype(np.float32)
+    parts = [-(-side // _PART_PX) for side in is_spot.shape[::-1]]
+
+    def in_parts(values: np.ndarray) -> np.ndarray:
+        return cv2.resize(values, parts, interpolation=cv2.INTER_AREA) * (values.size / np.prod(parts))
+
+    spots = in_parts(is_spot)
+    levels = (cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)[..., 0].astype(np.float32) for rgb in (before, after))
+    was, now = (in_parts((cv2.blur(level, _AROUND) - level) * is_spot) / np.maximum(spots, 1) for level in levels)
+    counts = (spots >= _FEWEST_SPOT_PX) & (was >= _FAINTEST_SPOTS)
+    return float(np.clip(1 - now[counts] / was[counts], 0, 1).max(initial=0))

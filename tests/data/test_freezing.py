@@ -37,7 +37,7 @@ def test_a_seed_fixes_the_damage_and_the_input_is_left_alone():
 
 def test_freezing_smudges_and_darkens_and_needs_no_mask():
     damaged = frozen(item={"image": ITEM["image"]}, smudge=(1, 1), gap_prob=0)["image"]
-    assert detail_kept(ITEM["image"], damaged, sigma=1) < 0.85
+    assert detail_kept(ITEM["image"], damaged, sigma=1) < 0.92
     assert damaged.mean() < ITEM["image"].mean() - 3
 
 

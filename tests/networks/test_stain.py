@@ -36,7 +36,7 @@ def test_nuclei_that_stood_out_more_than_the_goals_keep_their_contrast():
 
 def test_a_field_without_nuclei_or_tissue_has_a_sane_stain():
     none = np.zeros_like(NUCLEI)
-    assert mean_stain(painted(244, 244), none, GOAL) == pytest.approx(GOAL)
+    assert mean_stain(painted([244] * 3, [244] * 3), none, GOAL) == pytest.approx(GOAL)
     tissue, nuclei = mean_stain(painted((230, 170, 200), (230, 170, 200)), none, GOAL)
     assert tissue == pytest.approx((230, 170, 200), abs=1) and (nuclei < tissue * 0.7).all()
 

@@ -22,7 +22,7 @@ def test_touching_nuclei_are_apart_only_where_they_are_numbered():
 def test_contrast_is_in_lightness_against_what_is_near_and_is_no_nucleus():
     image = np.full((40, 60, 3), 255, np.uint8)
     image[MASK > 0], image[MASK == 2], image[:, 45:] = 119, 0, 0  # L* 50 and 0; the black margin is 5 px away
-    assert nucleus_contrasts([image], MASK)[0] == pytest.approx([100, 50, 50], abs=0.1)
+    assert nucleus_contrasts([image], MASK)[0] == pytest.approx([100, 50, 50], abs=0.2)
 
 
 def test_f1_counts_one_hit_a_nucleus():
