@@ -16,6 +16,8 @@ from gas_monai.slides.phantom import draw_phantom, save_slide
 from gas_monai.slides.reader import open_slide
 
 PLANTED_ENCODER = "resnet18.a1_in1k"
+# Files that release 0.1.0 wrote.
+RELEASED = Path(__file__).parent / "released"
 GAS = [sys.executable, "-m", "gas_monai"]
 # A few steps on top of the shipped weights, which need no text encoder.
 QUICK_GAN = {

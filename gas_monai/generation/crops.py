@@ -7,6 +7,7 @@ import numpy as np
 from monai.transforms import Compose
 
 from gas_monai.data.sampling import open_entry, random_crop
+from gas_monai.errors import GasError
 from gas_monai.generation.domains import TrainingDomains
 from gas_monai.generation.pool import TILES_A_VISIT, PatientPool, PooledTile, TileSource
 from gas_monai.networks.stain import GOOD_STAIN, curve_between, mean_stain
@@ -36,6 +37,8 @@ class TrainingCrops:
         seed: int = 0,
         rank: int = 0,
     ) -> None:
+        if crop_px % (step := source.restain.detector.stride if source.restain else 4):
+            raise GasError(f"crop_px must be a multiple of {step}, and {crop_px} is not.")
         self.steps, self.crop_px, self.matched_share = steps, crop_px, matched_share
         self.slides_per_batch, self.crops_per_slide = slides_per_batch, crops_per_slide
         self.preprocessing, self.simulator, self.restain = preprocessing, simulator, source.restain

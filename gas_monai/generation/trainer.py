@@ -11,7 +11,7 @@ from ignite.engine import Events
 from monai.engines import Trainer
 from monai.inferers import Inferer
 from monai.losses import PatchAdversarialLoss
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -78,6 +78,7 @@ class ContrastiveGanTrainer(Trainer):
         ]
         for optimizer, rate in zip(self.optimizers, (learning_rate, discriminator_learning_rate), strict=True):
             LinearDecay(optimizer, rate, share=0.5).attach(self)
+        _accept_fewer_heads(discriminator.heads, self.optimizers[1])
         self.add_event_handler(Events.EPOCH_COMPLETED, self._share_statistics)
         for handler in train_handlers:
             handler.attach(self)
@@ -107,8 +108,7 @@ class ContrastiveGanTrainer(Trainer):
         generated, contrastive = self._translate(inputs, curves, restained[:count], remember_statistics=True)
         with self._autocast():
             # Viewed apart, since the gradient of a slice of these maps would lose their memory layout.
-            real_views, *by_source = self.discriminator.views(ffpe, *generated.split(count))
-        generated_views = [torch.cat(views) for views in zip(*by_source, strict=True)]
+            real_views, generated_views, *paired_views = self.discriminator.views(ffpe, *generated.split(count))
         discriminator_loss = self._train_discriminator(real_views, generated_views)
 
         self.discriminator.heads.requires_grad_(False).eval()
@@ -119,7 +119,7 @@ class ContrastiveGanTrainer(Trainer):
             "identity_nce": lambda: self._translate(ffpe, torch.zeros_like(curves[:count]), ffpe)[1],
             "pixels": lambda: faithfulness.pixel_loss(of_simulated, ffpe),
             "detail": lambda: faithfulness.detail_loss(of_simulated, ffpe),
-            "features": lambda: faithfulness.feature_loss(by_source[1][1:], real_views[1:]),
+            "features": lambda: faithfulness.feature_loss(paired_views[0][1:], real_views[1:]),
             "nuclei": lambda: faithfulness.agreement_loss(self._detect(of_frozen), self._detect(inputs[:count])),
             "contrast": lambda: faithfulness.contrast_loss(of_frozen, inputs[:count], nuclei),
             "chromatin": lambda: faithfulness.chromatin_loss(of_frozen, restained[:count], nuclei),
@@ -170,7 +170,7 @@ class ContrastiveGanTrainer(Trainer):
     def _train_discriminator(self, real: list[Tensor], generated: list[Tensor]) -> Tensor:
         self.discriminator.heads.requires_grad_(True).train()
         verdicts = self._verdicts([torch.cat([a, b.detach()]) for a, b in zip(real, generated, strict=True)])
-        on_real, on_generated = zip(*(verdict.tensor_split([len(real[0])]) for verdict in verdicts), strict=True)
+        on_real, on_generated = zip(*(verdict.chunk(2) for verdict in verdicts), strict=True)
         loss = (self._adversarial(on_real, real=True) + self._adversarial(on_generated, real=False)) / 2
         _step(self.optimizers[1], loss)
         return loss
@@ -201,6 +201,19 @@ def _usable(weights: Mapping[str, float], crops: TrainingCrops, discriminator: D
             if weight and name in terms and part is None:
                 raise GasError(f"The loss {name!r} needs `{setting}`. Give that, or set loss_weights#{name} to 0.")
     return {name: weight for name, weight in weights.items() if weight}
+
+
+def _accept_fewer_heads(heads: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    """A checkpoint of format 1 has no head on the backbone's deepest map, so that one starts afresh."""
+
+    def add_weights(_: nn.Module, saved: dict[str, Tensor], *__: object) -> None:
+        saved.update(heads.state_dict() | saved)
+
+    def add_parameters(_: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+        saved["param_groups"][0]["params"] = list(range(len(optimizer.param_groups[0]["params"])))
+
+    heads.register_load_state_dict_pre_hook(add_weights)
+    optimizer.register_load_state_dict_pre_hook(add_parameters)
 
 
 def _step(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:

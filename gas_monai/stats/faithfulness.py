@@ -39,7 +39,7 @@ MEASURES = {
     "nuclei_faded": Measure("Share of nuclei that stand out less", False, 2),
     "f1_change": Measure("Change in a detector's F1", True, 3, -0.01, 0.02),
     "nucleus_auroc_drop": Measure("Drop in nucleus AUROC", False, 3),
-    "chromatin_kept": Measure("Detail kept inside nuclei", True, 3),
+    "chromatin_kept": Measure("Detail kept inside nuclei", True, 3, 0.8, 0.1),
     "detail_kept": Measure("Detail kept when real FFPE is converted", True, 3, 0.95, 0.02),
     "glass_change": Measure("Change on glass, in grey levels", False, 2, 1.0),
     "checkerboard": Measure("Checkerboard, worst image, in grey levels", False, 2, 0.7, over_images=np.max),

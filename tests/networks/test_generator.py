@@ -19,7 +19,7 @@ def randomised(**settings):
     return network.calibrated(torch.rand(2, 3, 64, 64) - 0.5)
 
 
-@pytest.mark.parametrize(("configs", "gflop"), [(["train.json"], (5, 11)), (["train.json", "paper.json"], (400, 402))])
+@pytest.mark.parametrize(("configs", "gflop"), [(["train.json"], (2, 3.5)), (["train.json", "paper.json"], (400, 402))])
 def test_the_two_configurations_cost_what_they_should(configs, gflop):
     network = Bundle(GENERATION, configs)["network_def"].eval().to("meta")
     with FlopCounterMode(display=False) as counter:

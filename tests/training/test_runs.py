@@ -46,7 +46,7 @@ def test_a_real_server_gets_everything_and_gives_the_weights_back(bundle, quick,
     run = client.get_run(run_id)
     assert run.info.status == "FINISHED" and run.data.params["epochs"] == str(quick[bundle]["epochs"])
     expected = (
-        {"loss_adversarial", "loss_nce", "loss_nuclei", "loss_discriminator", "val_kid"}
+        {"loss_adversarial", "loss_nce", "loss_nuclei", "loss_discriminator", "val_contrast_median"}
         if bundle == GENERATION
         else {"val_auroc"}
     )
