@@ -27,5 +27,5 @@ def run(data: Path, _: Path) -> Iterator[Figure]:
                 engine.state.epoch_length = engine.state.iteration
 
             validation = read_record(bundle.run() / "model.json")["validation"]
-        keys = ("kid_ratio", "nucleus_auroc_drop_mean", "nucleus_auroc_drop_max")
+        keys = ("texture", "contrast_median", "f1_change")
         yield f"{name}, {_SECONDS} s", {"steps": trainer.state.iteration, **{key: validation[key] for key in keys}}

@@ -42,7 +42,7 @@ class TileSource:
             masks = [self.restain.detector.probabilities(image)[0] > 0.5 for image in images]
         else:
             masks = [np.zeros(image.shape[:2], bool) for image in images]
-        colours = ()
+        colours: tuple[np.ndarray, ...] = ()
         if self.restain is not None:
             stain, goal = self.restain.stains(images, masks)
             colours = stain, curve_between(stain, goal)

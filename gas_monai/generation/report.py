@@ -33,7 +33,8 @@ def write_report(
     comparison: Comparison, metrics: Mapping[str, float], output: str | Path, config: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`metrics` are the evaluator's own, of the generated images against the frozen ones."""
-    folder, results = Path(output), comparison.results() | {"metrics": dict(metrics)}
+    folder, results = Path(output), comparison.results()
+    results["metrics"] = dict(metrics)
     with exclusive(folder / "evaluation.json"):
         content = {"title": "Did conversion help?", "rows": _ROWS, "gallery": _gallery(comparison)}
         write_page(folder / "evaluation.html", "evaluation.html", **content, **results)

@@ -18,7 +18,7 @@ _DARKEST = 4.0  # standard deviations; a speck of dirt must not outweigh a nucle
 _AROUND = (7, 7)
 _LEAST_SPOT = 0.15  # in optical density
 _PART_PX = 48  # about 100 µm, so that the stroma beside a lymphoid aggregate does not hide its fading
-_FEWEST_SPOT_PX = 100  # about ten nuclei
+_FEWEST_SPOT_PX = 80  # about eight nuclei
 _FAINTEST_SPOTS = 12.0  # in L* × 2.55
 
 
@@ -30,7 +30,8 @@ def haematoxylin(rgb: np.ndarray) -> np.ndarray:
 class Change:
     """The strongest nucleus-sized gain and loss, in units of the tile's own haematoxylin contrast.
 
-    `faded` is the share of their contrast that nuclei lost together in some part of the tile, which those two cannot see.
+    `faded` is the share of their contrast that nuclei lost together, in the tile or a part of it.
+    The other two cannot see that.
     """
 
     added: float
@@ -70,7 +71,9 @@ def _fading(before: np.ndarray, after: np.ndarray, stain: np.ndarray) -> float:
     parts = [-(-side // _PART_PX) for side in is_spot.shape[::-1]]
 
     def in_parts(values: np.ndarray) -> np.ndarray:
-        return cv2.resize(values, parts, interpolation=cv2.INTER_AREA) * (values.size / np.prod(parts))
+        """The sum in each part, and last in the whole."""
+        sums = cv2.resize(values, parts, interpolation=cv2.INTER_AREA) * (values.size / np.prod(parts))
+        return np.append(sums, sums.sum())
 
     spots = in_parts(is_spot)
     levels = (cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)[..., 0].astype(np.float32) for rgb in (before, after))

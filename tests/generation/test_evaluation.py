@@ -44,7 +44,7 @@ def test_the_report_compares_three_methods_by_cohort(gas):
     assert list(results["cohorts"]) == ["all", "<b>A", "B"] and results["encoder"] == PLANTED_ENCODER
     whole = results["cohorts"]["all"]
     assert (whole["frozen_images"], whole["masked_images"], whole["quality"]["focus"]["pairs"]) == (4, 4, 4)
-    assert whole["frozen_crops"] == whole["ffpe_crops"] > 16
+    assert min(whole["frozen_crops"], whole["ffpe_crops"]) > 30
     assert list(whole["methods"]) == ["frozen", "baseline", "generated"]
     assert all(row["fid"]["value"] > 0 and row["kid"]["low"] < row["kid"]["high"] for row in whole["methods"].values())
     frozen, generated = (whole["methods"][name] for name in ("frozen", "generated"))
@@ -79,9 +79,7 @@ def test_other_generators_and_folders_share_the_table_the_gallery_and_an_mlflow_
     assert run.data.metrics["other_2/contrast_median"] == whole["methods"]["other_2"]["contrast_median"]["value"]
 
 
-@pytest.mark.parametrize(
-    ("count", "side", "message"), [(2, 256, "has no image for 2.png"), (3, 128, "is 128 × 128 px")]
-)
+@pytest.mark.parametrize(("count", "side", "message"), [(2, 256, "no image for 2.png"), (3, 128, "is 128 × 128 px")])
 def test_a_folder_that_lacks_an_image_or_has_resized_it_is_refused(gas, count, side, message):
     folder = unpaired_folders(Path("data"))
     for index in range(count):
