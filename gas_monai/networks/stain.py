@@ -95,7 +95,9 @@ class Restain(nn.Module):
         """The change of each 2 × 2 cell, as 12 channels. `curves` has one for each image, in place of the slide's."""
         curves = self.curve[None] if curves is None else curves
         darkness = F.conv2d(image, self.darkness, stride=2).permute(0, 2, 3, 1)
-        pieces = darkness.add_(curves[:, None, None, 0].repeat(1, 1, 1, 4)).relu_()
+        # Spelled out along a row, since adding so short a vector is ten times as slow in bfloat16.
+        starts = curves[:, None, None, 0].repeat(1, 1, darkness.shape[2], 4)
+        pieces = darkness.add_(starts).relu_()
         slopes = torch.einsum("pq,nkc->npkqc", self.places, curves[:, 1:]).reshape(-1, 12, 12)
         return (pieces.flatten(1, 2) @ slopes).reshape(pieces.shape).permute(0, 3, 1, 2)
 
