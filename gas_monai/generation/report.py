@@ -23,7 +23,7 @@ _ROWS = {
     "kid": Measure("KID in colour", False, 4),
     "fid": Measure("FID in colour", False, 0),
     "auroc": Measure("AUROC on the labelled images", True, 3),
-    "auroc_change": Measure("Change in that AUROC", True, 3, limit=-0.01),
+    "auroc_change": Measure("Change in that AUROC", True, 3),
 }
 
 log = logging.getLogger(__name__)

@@ -93,6 +93,6 @@ def _checked(stain: object) -> np.ndarray:
     ):
         raise GasError(
             f"The stain {stain!r} is not understood. Use own, or the RGB of tissue and then of its darker nuclei, "
-            "such as [[210,146,196],[104,62,134]]."
+            "such as [[208,144,190],[102,61,130]]."
         )
     return colours
