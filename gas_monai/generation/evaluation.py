@@ -60,7 +60,7 @@ class Comparison:
         # The baseline, like the generator, learns its target from the training images where there are any.
         targets = [entry for entry in entries if (entry.domain, entry.split) == ("ffpe", "train")] or ffpe
         further: list[Method] = [
-            *(Generated(f"Generator {_short(source)}", other, sampler) for source, other in others),
+            *(Generated(f"Weights in {_short(source)}", other, sampler) for source, other in others),
             *(FromFolder(Path(folder), frozen, sampler) for folder in folders),
         ]
         normalise = StainBaseline(baseline, [field.pixels for field in sampler(spread(targets, 64))])

@@ -67,7 +67,7 @@ def test_other_generators_and_folders_share_the_table_the_gallery_and_an_mlflow_
     printed = gas("evaluate", folder / "trainA", "--ffpe", folder / "trainB", *QUICKLY, *others).out
     results, page = read_json("out/evaluation.json"), Path("out/evaluation.html").read_text()
     whole = results["cohorts"]["all"]
-    titles = ["Frozen input", "Macenko stain normalisation", "Generator", "Generator generator", "Images in cut"]
+    titles = ["Frozen input", "Macenko stain normalisation", "Generator", "Weights in generator", "Images in cut"]
     assert list(results["titles"].values()) == titles and all(page.count(title) > 3 for title in titles)
     assert whole["methods"]["other_2"]["contrast_median"]["value"] == pytest.approx(0.5, abs=0.05)
     assert whole["methods"]["other_2"]["flagged"]["value"] == 1 and "detail_kept" not in whole["methods"]["other_2"]
