@@ -19,7 +19,7 @@ _PUBLIC = {
     "open_slide": "slides.reader",
     "compare": "report.comparison",
     **dict.fromkeys(("convert", "tile", "evaluate", "assess", "features", "crossval", "classify", "case"), "api"),
-    **dict.fromkeys(("load_converter", "load_scorer"), "api"),
+    **dict.fromkeys(("convert_image", "assess_image", "image_features", "load_converter", "load_scorer"), "api"),
 }
 __all__ = list(_PUBLIC)
 
@@ -28,3 +28,7 @@ def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "SYNTHETIC_NOTICE", "__version__"]

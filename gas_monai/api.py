@@ -1,6 +1,7 @@
 """The Python interface. Each function runs the bundle config that `python -m monai.bundle run` would.
 
-`settings` override that config's top-level settings, such as `mpp`, `weights`, `device` and `precision`.
+`settings` override that config's top-level settings, such as `mpp`, `roi`, `weights`, `device` and `precision`.
+`bundles` names a workspace from `gas init`, whose bundles are then run in place of the installed ones.
 """
 
 from __future__ import annotations
@@ -8,17 +9,25 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, task_overlay
+from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, Workspace, build_quickly, task_overlay
+from gas_monai.runtime.settings import wiring_digest
 from gas_monai.tables.inputs import Inputs, list_inputs
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from gas_monai.assessment.scorer import QualityScorer
+    from gas_monai.data.bags import Bag
     from gas_monai.generation.conversion import Converter
     from gas_monai.support.classifier import Classifier
     from gas_monai.support.classify_job import SlideClassifier
+    from gas_monai.support.features import FeatureExtractor
+    from gas_monai.tables.manifest import Entry
 
 Location = str | Path
 Record = dict[str, Any]
+_EVALUATION = ("inference.json", "evaluate.json")
+_FEATURES = "features.json"
 
 
 def convert(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
@@ -26,20 +35,21 @@ def convert(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
     return Bundle(GENERATION, dataset_dir=inputs, output_dir=output, **settings).run()
 
 
-def tile(inputs: Inputs, output: Location, mpp: float | None = None) -> list[Record]:
-    """Writes tile coordinates as `gas tile` does. It needs no network, so it loads no bundle."""
+def tile(
+    inputs: Inputs, output: Location, mpp: float | None = None, roi: Location | None = None, bundles: Workspace = None
+) -> list[Record]:
+    """Writes tile coordinates as `gas tile` does, by the `tiler` of Generation's inference.json."""
     from gas_monai.jobs.cohort import Cohort
     from gas_monai.jobs.tile_job import TileJob
-    from gas_monai.slides.tiling import Tiler
 
-    return Cohort(list_inputs(inputs, mpp), TileJob(Tiler(), output)).run()
+    tiler, config = build_quickly(GENERATION, "tiler", bundles, **({} if roi is None else {"roi": Path(roi)}))
+    entries = list_inputs(inputs, config.get("mpp") if mpp is None else mpp)
+    return Cohort(entries, TileJob(tiler, output, wiring_digest(config, ["tiler"]))).run()
 
 
 def evaluate(dataset: Location, output: Location, **settings: Any) -> Record:
     """Measures a generator as `gas evaluate` does."""
-    return Bundle(
-        GENERATION, ("inference.json", "evaluate.json"), dataset_dir=dataset, output_dir=output, **settings
-    ).run()
+    return Bundle(GENERATION, _EVALUATION, dataset_dir=dataset, output_dir=output, **settings).run()
 
 
 def assess(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
@@ -49,7 +59,7 @@ def assess(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
 
 def features(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
     """Writes feature bags as `gas features` does."""
-    return Bundle(SUPPORT, ("features.json",), dataset_dir=inputs, output_dir=output, **settings).run()
+    return Bundle(SUPPORT, [_FEATURES], dataset_dir=inputs, output_dir=output, **settings).run()
 
 
 def classify(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
@@ -58,21 +68,33 @@ def classify(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
 
 
 def crossval(
-    manifest: Location, output: Location, task: str | None = None, paper: bool = False, **settings: Any
+    manifest: Location,
+    output: Location,
+    task: str | None = None,
+    paper: bool = False,
+    bundles: Workspace = None,
+    **settings: Any,
 ) -> Record:
     """Cross-validates a classifier as `gas crossval` does. `task` is one of the paper's six, or an overlay's path."""
-    from gas_monai.support.training import cross_validate
+    from gas_monai.support.training import Rows, cross_validate
 
-    configs = ["train.json", *["paper.json"] * paper, *([task_overlay(task)] if task else [])]
-    whole = Bundle(SUPPORT, configs, dataset_dir=manifest, **settings)
+    configs = ["train.json", *["paper.json"] * paper, *([task_overlay(task, bundles)] if task else [])]
+    whole = Bundle(SUPPORT, configs, bundles, dataset_dir=manifest, **settings)
     cohort = whole["cohort"]
 
     def train_fold(**overrides: Any) -> Path:
-        fold = Bundle(SUPPORT, configs, dataset_dir=manifest, **settings, **overrides)
+        fold = Bundle(SUPPORT, configs, bundles, dataset_dir=manifest, **settings, **overrides)
         fold.provide("cohort", cohort)  # its bags are read once
         return fold.run()
 
-    return cross_validate(cohort, whole.config, Path(output), train_fold)
+    def test_fold(weights: Path, entries: list[Entry]) -> Rows:
+        test = Bundle(SUPPORT, _EVALUATION, bundles, weights=weights, output_dir=weights, device=str(whole["device"]))
+        test.provide("cohort", cohort)
+        test.provide("dataset::entries", tuple(entries))
+        test["evaluator"].run()
+        return test["rows"]
+
+    return cross_validate(cohort, whole.config, Path(output), train_fold, test_fold)
 
 
 def case(
@@ -83,29 +105,64 @@ def case(
     quality_weights: Location | None = None,
     classifier: Location | None = None,
     encoder: str | None = None,
-    lossless: bool = False,
-    **hardware: Any,
+    lossless: bool | None = None,
+    **shared: Any,
 ) -> list[Record]:
-    """Runs all three modules as `gas case` does."""
-    from gas_monai.case import CaseJob
+    """Runs all three modules as `gas case` does. Each takes the `shared` settings, such as `bundles` and `device`."""
+    from gas_monai.case_job import CaseJob
     from gas_monai.jobs.cohort import Cohort
 
-    entries = list_inputs(inputs, mpp)
-    slides = load_frozen_classifier(classifier, encoder, weights, **hardware) if classifier else None
+    generation = Bundle(GENERATION, dataset_dir=inputs, mpp=mpp, weights=weights, lossless=lossless, **shared)
+    entries = generation["dataset"]
+    slides = load_frozen_classifier(classifier, encoder, weights, **shared) if classifier else None
     job = CaseJob(
-        load_converter(weights, **hardware), load_scorer(quality_weights, **hardware), slides, output, lossless
+        generation["converter"], load_scorer(quality_weights, **shared), slides, output, generation["lossless"]
     )
     return Cohort(entries, job).run()
 
 
+def convert_image(image: Any, mpp: float | None = None, **settings: Any) -> np.ndarray:
+    """The RGB bytes, at 0.5 µm/px, that `gas convert` would write for an image: anything that `open_slide` takes."""
+    from gas_monai.slides.reader import opened
+
+    with opened(image, mpp) as slide:
+        conversion = load_converter(**settings).open(slide)
+        return conversion.read(conversion.bounds)
+
+
+def assess_image(image: Any, mpp: float | None = None, **settings: Any) -> dict[str, float]:
+    """The scores by name that `gas assess` would put in summary.csv for such an image."""
+    from gas_monai.assessment.job import score_slide
+    from gas_monai.slides.reader import opened
+
+    with opened(image, mpp) as slide:
+        scorer = load_scorer(**settings)
+        tiling = scorer.tiler(slide)
+        return score_slide(scorer, tiling, tiling.regions).summary()["mean"]
+
+
+def image_features(image: Any, mpp: float | None = None, **settings: Any) -> Bag:
+    """The bag that `gas features` would write for such an image: `features` and `coords`, a row for each kept tile."""
+    from gas_monai.slides.marks import is_synthetic
+    from gas_monai.slides.reader import opened
+
+    with opened(image, mpp) as slide:
+        extractor = load_extractor(**settings)
+        return extractor(extractor.tile(slide), converted=not is_synthetic(slide.path))[1]
+
+
 def load_converter(weights: Location | None = None, **settings: Any) -> Converter:
     """For regions: `load_converter().open(open_slide(path)).read(Region(x, y, width, height))`."""
-    return Bundle(GENERATION, weights=weights, **settings)["converter"]
+    return Bundle(GENERATION, weights=weights, **settings).only("converter")
 
 
 def load_scorer(weights: Location | None = None, **settings: Any) -> QualityScorer:
-    """For tiles in memory: `load_scorer().score([pixels])`."""
-    return Bundle(ASSESSMENT, weights=weights, **settings)["scorer"]
+    """For many images in memory: `load_scorer().score(images)`."""
+    return Bundle(ASSESSMENT, weights=weights, **settings).only("scorer")
+
+
+def load_extractor(config: Location = _FEATURES, **settings: Any) -> FeatureExtractor:
+    return Bundle(SUPPORT, [config], **settings).only("extractor")
 
 
 def load_slide_classifier(
@@ -113,20 +170,24 @@ def load_slide_classifier(
     encoder: str | None = None,
     convert: bool | None = None,
     generator_weights: Location | None = None,
-    **hardware: Any,
+    **settings: Any,
 ) -> SlideClassifier:
     """Makes features as the classifier's training features were made, unless `convert` says otherwise."""
     from gas_monai.support.classify_job import SlideClassifier, encoder_for
 
     convert = bool(generator_weights or classifier.saw_generated) if convert is None else convert
-    settings = {"encoder": encoder_for(classifier, encoder), "convert": convert, "generator_weights": generator_weights}
-    return SlideClassifier(classifier, Bundle(SUPPORT, ("features.json",), **settings, **hardware)["extractor"])
+    settings |= {
+        "encoder": encoder_for(classifier, encoder),
+        "convert": convert,
+        "generator_weights": generator_weights,
+    }
+    return SlideClassifier(classifier, load_extractor(**settings))
 
 
 def load_frozen_classifier(
-    weights: Location, encoder: str | None = None, generator_weights: Location | None = None, **hardware: Any
+    weights: Location, encoder: str | None = None, generator_weights: Location | None = None, **settings: Any
 ) -> SlideClassifier:
     """For slides known to be frozen: they are converted first, unless the classifier learned from frozen ones."""
-    classifier = Bundle(SUPPORT, weights=weights, **hardware)["classifier"]
+    classifier = Bundle(SUPPORT, weights=weights, **settings)["classifier"]
     convert = classifier.saw_generated or classifier.origin["domain"] == "ffpe"
-    return load_slide_classifier(classifier, encoder, convert, generator_weights, **hardware)
+    return load_slide_classifier(classifier, encoder, convert, generator_weights, **settings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 WORKING_MPP = 0.5
@@ -61,6 +61,12 @@ class Region:
         for y in range(self.y, self.bottom, side):
             for x in range(self.x, self.right, side):
                 yield Region(x, y, min(side, self.right - x), min(side, self.bottom - y))
+
+
+def bounding(regions: Sequence[Region]) -> Region:
+    """The smallest region around them all."""
+    x, y = min(region.x for region in regions), min(region.y for region in regions)
+    return Region(x, y, max(region.right for region in regions) - x, max(region.bottom for region in regions) - y)
 
 
 def in_reading_order(regions: Iterable[Region]) -> list[Region]:

@@ -15,11 +15,13 @@ _UNUSED_BY_MONAI_HERE = (
 )
 
 
-def import_quickly(trains: bool = False, encodes: bool = False) -> None:
+def import_quickly(runs_engines: bool = False, encodes: bool = False, is_edited: bool = False) -> None:
+    """An edited workspace may name any part of MONAI, so nothing is left out for one."""
+    unused = () if is_edited else (*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not runs_engines))
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors too large for malloc to reuse
     gc.disable()  # imports make no garbage worth the search
     try:
-        with _hidden(*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not trains)):
+        with _hidden(*unused):
             importlib.import_module("monai")
         import_decoder_quickly()
         if encodes:

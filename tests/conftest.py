@@ -1,3 +1,4 @@
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import settings
 from gas_monai import api
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.cli.main import main
+from gas_monai.cli.workspace import init
 from gas_monai.slides.phantom import draw_phantom
 from tests.samples import PLANTED_ENCODER, QUICK_GAN, graded_folders, planted_cohort, unpaired_folders
 
@@ -19,6 +21,7 @@ settings.load_profile("seeded")
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setattr(logging.getLogger("gas_monai"), "propagate", True)  # an earlier command turned it off
 
 
 @pytest.fixture(scope="session")
@@ -78,6 +81,13 @@ def quick(planted, tmp_path):
         ASSESSMENT: {"dataset_dir": graded_folders(tmp_path / "graded"), "depth": 3, "epochs": 1, "batch_size": 2},
         SUPPORT: {"dataset_dir": planted[0] / "bags", "train_on": "frozen", "epochs": 2},
     }
+
+
+@pytest.fixture
+def work(tmp_path):
+    """A workspace to edit."""
+    init(tmp_path / "workspace")
+    return tmp_path / "workspace"
 
 
 @dataclass

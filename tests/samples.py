@@ -1,7 +1,9 @@
 """Inputs that several test modules build."""
 
 import csv
+import functools
 import json
+import operator
 import sys
 from pathlib import Path
 
@@ -36,6 +38,30 @@ def bundle_command(bundle, configs, run_id="training", launcher=(sys.executable,
 
 def read_json(path):
     return json.loads(Path(path).read_bytes())
+
+
+def edit(workspace, bundle, config, changes):
+    """Changes a workspace's file in place. `a#b` sets a nested value, and `+a#b` adds to a list."""
+    path = Path(workspace, bundle, "configs", config)
+    content = read_json(path)
+    for place, value in changes.items():
+        *parents, key = place.lstrip("+").split("#")
+        parent = functools.reduce(operator.getitem, parents, content)
+        parent[key] = parent[key] + value if place.startswith("+") else value
+    path.write_text(json.dumps(content))
+
+
+def paint_green(workspace):
+    """An edit that no interface can miss: the generator's output is pure green."""
+    green = {"_target_": "Lambdad", "keys": "pred", "func": "$lambda pixels: pixels * 0 + np.uint8([0, 255, 0])"}
+    edit(workspace, "gas_generation", "inference.json", {"+postprocessing#transforms": [green]})
+
+
+def write_roi(path, corners):
+    geometry = {"type": "Polygon", "coordinates": [[*corners, corners[0]]]}
+    feature = {"type": "Feature", "geometry": geometry, "properties": {"objectType": "annotation"}}
+    Path(path).write_text(json.dumps({"type": "FeatureCollection", "features": [feature]}))
+    return Path(path)
 
 
 def read_rows(path):

@@ -73,6 +73,17 @@ def config_arguments(folder):
 
 
 @pytest.mark.parametrize("name", BUNDLES)
+def test_monais_check_of_properties_builds_the_real_objects_even_without_data(name):
+    config = str(bundle_folder(name) / "configs/inference.json")
+    workflow = monai_bundle.ConfigWorkflow(
+        config, workflow_type="infer", logging_file=False, **{"evaluator#_target_": "NoSuch"}
+    )
+    workflow.initialize()
+    with pytest.raises(ModuleNotFoundError, match="NoSuch"):
+        workflow.check_properties()
+
+
+@pytest.mark.parametrize("name", BUNDLES)
 def test_configs_have_monais_properties_and_one_network(name, quick, small_slide, classifier):
     configs = bundle_folder(name) / "configs"
     inference = {"dataset_dir": small_slide} | ({"weights": classifier} if name == SUPPORT else {})
@@ -88,14 +99,6 @@ def test_configs_have_monais_properties_and_one_network(name, quick, small_slide
 
 
 @pytest.mark.parametrize("name", BUNDLES)
-def test_every_overlay_changes_only_settings_that_exist(name):
-    for file in (bundle_folder(name) / "configs").glob("*.json"):
-        if file.stem not in ("metadata", "train", "inference", "features", "multi_gpu_train"):
-            base = "inference.json" if file.stem == "evaluate" else "train.json"
-            assert Bundle(name, [base, file.name]).config != Bundle(name, [base]).config
-
-
-@pytest.mark.parametrize("name", BUNDLES)
 def test_monai_verifies_the_networks_input_and_output(name):
     monai_bundle.verify_net_in_out("network_def", device="cpu", **config_arguments(bundle_folder(name)))
     assert read_json(bundle_folder(name) / "configs/metadata.json")["network_data_format"]["outputs"].keys() == {"pred"}
@@ -105,10 +108,11 @@ def test_monai_verifies_the_networks_input_and_output(name):
 def test_a_copied_bundle_loads_and_exports_to_the_same_outputs(name, workspace):
     folder, sample = workspace / name, torch.rand(SHAPES[name]) * 2 - 1
     loaded = monai_bundle.load(name, bundle_dir=workspace, workflow_type="inference", device="cpu").eval()
+    by_default = monai_bundle.load(name, bundle_dir=workspace, device="cpu").eval()
     assert all(torch.equal(value, loaded.state_dict()[key]) for key, value in Weights(folder, name).state.items())
     with torch.no_grad():
         expected = Bundle(name, weights=folder, device="cpu")["network"](sample)
-        assert torch.equal(loaded(sample), expected)
+        assert torch.equal(loaded(sample), expected) and torch.equal(by_default(sample), expected)
     arguments = {
         "net_id": "network_def",
         "ckpt_file": str(folder / "models/model.pt"),

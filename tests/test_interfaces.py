@@ -19,7 +19,16 @@ from gas_monai.geometry import Region
 from gas_monai.slides.phantom import draw_phantom
 from gas_monai.slides.reader import open_slide
 from tests.processes import extra_python, serving
-from tests.samples import GAS, bundle_command, largest_difference, read_all, read_json, save_image, tissue_field
+from tests.samples import (
+    GAS,
+    bundle_command,
+    largest_difference,
+    paint_green,
+    read_all,
+    read_json,
+    save_image,
+    tissue_field,
+)
 
 REGION = Region(802, 611, 700, 500)
 
@@ -66,6 +75,23 @@ def test_the_bundles_parts_on_an_image_in_memory():
     generated = bundle["postprocessing"]({"pred": bundle["inferer"](image[None], bundle["network"])[0]})["pred"]
     api.convert(save_image("a.png", tissue_field()), "b.png", mpp=0.5)
     assert np.array_equal(generated, read_all("b.png"))
+
+
+def test_the_viewer_label_and_deploy_run_an_edited_workspace(work, small_slide):
+    paint_green(work)
+    Path("slides").mkdir()
+    shutil.copy(small_slide, "slides")
+    field = Region(400, 450, 16, 16)
+    with serving("serve", "slides", "--bundles", work) as client:
+        (listed,) = client.get("/api/slides").json()
+        images = [decoded(client.get(f"/api/slides/{listed['id']}/generated.png", params=vars(field)))]
+    with serving("label", "slides", "--bundles", work, python=python_for("label")) as client:
+        region = json.dumps({"location": [field.x, field.y], "size": [field.width, field.height]})
+        images.append(decoded(client.post("/infer/generation?image=small&output=image", data={"params": region})))
+    deploy = [python_for("deploy"), "-m", "gas_monai.deploy", "-i", "slides", "-o", "out", "--bundles", work]
+    subprocess.run(deploy, check=True)
+    images.append(open_slide("out/small.tiff").read(field))
+    assert all(largest_difference(image, np.full_like(image, (0, 255, 0))) <= 3 for image in images)
 
 
 def test_the_viewer(slide, expected):

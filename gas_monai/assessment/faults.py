@@ -4,13 +4,15 @@ Each function takes RGB as float32 from 0 to 255, at 0.5 µm/px.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from gas_monai.slides.colours import STAIN_MATRIX
+
 Rng = np.random.Generator
 _WHITE = 243.0
-_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
 
 
 def _density(image: np.ndarray) -> np.ndarray:
@@ -144,7 +146,7 @@ def poor_staining(image: np.ndarray, rng: Rng) -> np.ndarray:
         gains = np.diag(
             [haematoxylin, eosin, min(haematoxylin, eosin) if rng.random() < 0.5 else (haematoxylin + eosin) / 2]
         )
-        faulty = _light(cv2.transform(density, (np.linalg.inv(_STAINS) @ gains @ _STAINS).T))
+        faulty = _light(cv2.transform(density, (np.linalg.inv(STAIN_MATRIX) @ gains @ STAIN_MATRIX).T))
     return _blend(image, faulty, _area(len(image), rng, whole=0.85))
 
 
@@ -157,23 +159,35 @@ FAULTS: dict[str, Callable[[np.ndarray, Rng], np.ndarray]] = {
 }
 
 
-def simulate(tile: np.ndarray, is_faulty: np.ndarray, rng: Rng) -> np.ndarray:
-    """A square tile of RGB bytes with the faults that `is_faulty` picks, in the order of FAULTS."""
-    strength = np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.04, 3)).astype(np.float32)
-    image = _light(_density(tile.astype(np.float32)) * strength) if rng.random() < 0.6 else tile.astype(np.float32)
-    if rng.random() < 0.25:  # the edge of a section is no fault
-        image = _blend(
-            image, rng.uniform(232, 250), _area(len(image), rng, 0, least=0.25 if is_faulty.any() else 0.02) < 0.5
-        )
-    for fault, applies in zip(FAULTS.values(), is_faulty, strict=True):
-        image = fault(image, rng).astype(np.float32) if applies else image
-    if rng.random() < 0.3:  # nor are a softer lens, tinted glass, or compression
-        image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.3, 0.7))
-    if rng.random() < 0.3:
-        image = image * rng.uniform(0.95, 1.03, 3).astype(np.float32)
-    pixels = np.clip(image + 0.5, 0, 255).astype(np.uint8)
-    if rng.random() < 0.5:
-        pixels = cv2.imdecode(
-            cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])[1], cv2.IMREAD_COLOR
-        )
-    return pixels
+@dataclass(frozen=True)
+class FaultSimulator:
+    """Each fault strikes a tile with `fault_chance`. The other chances are of traits that are no fault."""
+
+    fault_chance: float = 0.27
+    zoom: tuple[float, float] = (0.8, 1.15)
+    stain_chance: float = 0.6
+    edge_chance: float = 0.25
+    softness_chance: float = 0.3
+    tint_chance: float = 0.3
+    jpeg_chance: float = 0.5
+
+    def __call__(self, tile: np.ndarray, is_faulty: np.ndarray, rng: Rng) -> np.ndarray:
+        """A square tile of RGB bytes with the faults that `is_faulty` picks, in the order of FAULTS."""
+        image = tile.astype(np.float32)
+        strength = np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.04, 3)).astype(np.float32)
+        if rng.random() < self.stain_chance:
+            image = _light(_density(image) * strength)
+        if rng.random() < self.edge_chance:
+            least = 0.25 if is_faulty.any() else 0.02
+            image = _blend(image, rng.uniform(232, 250), _area(len(image), rng, 0, least=least) < 0.5)
+        for fault, applies in zip(FAULTS.values(), is_faulty, strict=True):
+            image = fault(image, rng).astype(np.float32) if applies else image
+        if rng.random() < self.softness_chance:
+            image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.3, 0.7))
+        if rng.random() < self.tint_chance:
+            image = image * rng.uniform(0.95, 1.03, 3).astype(np.float32)
+        pixels = np.clip(image + 0.5, 0, 255).astype(np.uint8)
+        if rng.random() < self.jpeg_chance:
+            stored = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 95))])[1]
+            pixels = cv2.imdecode(stored, cv2.IMREAD_COLOR)
+        return pixels

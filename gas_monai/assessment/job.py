@@ -11,7 +11,7 @@ import numpy as np
 
 from gas_monai.assessment.labels import OVERALL
 from gas_monai.assessment.scorer import POOR_BELOW, QualityScorer, overlay
-from gas_monai.data.sampling import open_entry, spread_over_slide
+from gas_monai.data.sampling import spread_over_slide
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region, in_reading_order
 from gas_monai.jobs.records import companion_records, once, recipe, refuse_others_tables
@@ -121,7 +121,7 @@ class AssessJob:
         record, table, geojson, *pictures = self.outputs(entry)
 
         def work() -> dict[str, Any]:
-            with open_entry(entry) as slide:
+            with self.scorer.tiler.open(entry.file, entry.mpp) as slide:
                 tiling = self.scorer.tiler(slide)
                 regions = spread_over_slide(tiling.regions, QUICK_TILES) if self.quick else tiling.regions
                 scores = score_slide(self.scorer, tiling, regions)
@@ -133,7 +133,9 @@ class AssessJob:
                 save_picture_of(entry.file, picture, scores.heat_map(column))
             return scores.summary()
 
-        made_from = recipe(entry, self.scorer.tiler, quick=self.quick, precision=self.scorer.runner.precision)
+        made_from = recipe(
+            entry, self.scorer.tiler, self.scorer.edits, quick=self.quick, precision=self.scorer.runner.precision
+        )
         made_from["weights_sha256"] = self.scorer.weights_sha256
         return once(entry.file, record, made_from, [table, geojson, *pictures], work)
 
@@ -144,10 +146,11 @@ class AssessJob:
         return f"{entry.file.name}: {means}; {poor:.0%} of the tissue is poor ({extent}{record['tissue_tiles']} tiles)."
 
     def finish(self, done: object) -> None:
-        """The two tables cover every slide in the folder that these weights scored, in this run or an earlier one."""
+        """The two tables cover every slide in the folder that this model scored, in this run or an earlier one."""
         columns = self.scorer.columns
         with exclusive(self.folder / "scores.csv"):
-            records = companion_records(self.folder, _RECORD, weights_sha256=self.scorer.weights_sha256)
+            alike = {"weights_sha256": self.scorer.weights_sha256, "edits": self.scorer.edits or None}
+            records = companion_records(self.folder, _RECORD, **alike)
             tables = (
                 read_table(path.with_name(path.name.removesuffix(_RECORD) + ".scores.csv"), ["source"])
                 for path in records

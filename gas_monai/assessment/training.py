@@ -10,13 +10,11 @@ import torch
 from torch import Tensor
 
 from gas_monai.assessment.scorer import QualityScorer
-from gas_monai.assessment.tiles import QualityTiles
+from gas_monai.assessment.tiles import PreparedTiles, QualityTiles
 from gas_monai.networks.adapter import QualityNetwork
-from gas_monai.networks.encoders import to_tensor
-from gas_monai.parallel import thread_map
 from gas_monai.report.page import format_figure
 from gas_monai.runtime.devices import autocast
-from gas_monai.runtime.encoding import batches
+from gas_monai.runtime.encoding import Transform, as_batch, batches
 from gas_monai.stats.classification import Predictions
 
 # Poor comes second, so that sensitivity is the share of faults that are found.
@@ -26,11 +24,22 @@ log = logging.getLogger(__name__)
 
 
 class TokenCache:
-    """Each tile's tokens before the first adapter. It holds `limit_gib` of them and computes the rest anew."""
+    """Each tile's tokens before the first adapter. It holds `limit_gib` of them and computes the rest anew.
 
-    def __init__(self, network: QualityNetwork, tiles: QualityTiles, limit_gib: float, precision: str = "auto") -> None:
+    With a random `transform` it holds none, since a tile then differs in every epoch.
+    """
+
+    def __init__(
+        self,
+        network: QualityNetwork,
+        tiles: QualityTiles,
+        transform: Transform,
+        limit_gib: float,
+        precision: str = "auto",
+    ) -> None:
         self._network, self._tiles, self._precision = network, tiles, precision
-        self._room = int(limit_gib * 2**30)
+        self._prepared = PreparedTiles(tiles, transform)
+        self._room = 0 if self._prepared.is_random else int(limit_gib * 2**30)
         self._tokens: dict[int, Tensor] = {}
         self._device = next(network.parameters()).device
 
@@ -40,7 +49,7 @@ class TokenCache:
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         fresh: dict[int, Tensor] = {}
         if missing := [index for index in indices if index not in self._tokens]:
-            images = to_tensor(np.stack(list(thread_map(self._tiles.__getitem__, missing)))).to(self._device)
+            images = as_batch([item["image"] for item in self._prepared.__getitems__(missing)]).to(self._device)
             with torch.no_grad(), autocast(self._device, self._precision):
                 fresh = dict(zip(missing, self._network.frozen_tokens(images).cpu(), strict=True))
         for index, tokens in fresh.items():
@@ -70,25 +79,15 @@ def by_criterion(criteria: Sequence[str], tiles: QualityTiles, good: np.ndarray)
     }
 
 
-class QualityEvaluation:
-    def __init__(self, scorer: QualityScorer, tiles: QualityTiles, output: str | Path) -> None:
-        self.scorer, self.tiles, self.folder = scorer, tiles, Path(output)
+def write_evaluation(
+    scorer: QualityScorer, tiles: QualityTiles, scores: Sequence[np.ndarray], output: str | Path
+) -> dict[str, Any]:
+    """The report on what an evaluator scored for `tiles`."""
+    from gas_monai.report.classifier import write_classifier_report
 
-    def run(self) -> dict[str, Any]:
-        from gas_monai.report.classifier import write_classifier_report
-
-        good = self.scorer.score_views(thread_map(self.tiles.__getitem__, range(len(self.tiles))))
-        sets = by_criterion(self.scorer.criteria, self.tiles, good)
-        results = write_classifier_report(
-            self.folder,
-            "evaluation",
-            "Quality model evaluation",
-            sets,
-            CLASSES,
-            weights_sha256=self.scorer.weights_sha256,
-        )
-        for criterion, row in results["sets"].items():
-            log.info(
-                "%s: AUROC %s, accuracy %s", criterion, format_figure(row["auroc"]), format_figure(row["accuracy"])
-            )
-        return results
+    sets = by_criterion(scorer.criteria, tiles, np.stack(scores))
+    made_by = {"weights_sha256": scorer.weights_sha256, "edits": scorer.edits or None}
+    results = write_classifier_report(Path(output), "evaluation", "Quality model evaluation", sets, CLASSES, **made_by)
+    for criterion, row in results["sets"].items():
+        log.info("%s: AUROC %s, accuracy %s", criterion, format_figure(row["auroc"]), format_figure(row["accuracy"]))
+    return results

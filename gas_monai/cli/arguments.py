@@ -14,6 +14,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "slides, images, folders of them, or a manifest",
     },
     "--mpp": {"type": float, "help": "µm per pixel, for files that do not state it"},
+    "--roi": {"type": Path, "metavar": "FILE", "help": "work only inside the polygons of a GeoJSON file from QuPath"},
+    "--bundles": {"type": Path, "metavar": "DIR", "help": "use the bundles of this `gas init` workspace"},
     "--weights": {"help": "a training run's folder, its model.pt, or runs:/ID, in place of the shipped weights"},
     "--device": {"help": "auto (default: a GPU when there is one), cpu, cuda or cuda:N"},
     "--precision": {
@@ -31,6 +33,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--public-url": {"metavar": "URL", "help": "the address at which a TLS proxy offers this server"},
     "manifest": {"type": Path, "metavar": "MANIFEST", "help": "a CSV file with a row for each slide"},
 }
+_SLIDES = ("inputs", "--mpp", "--roi")
 _MODELS = ("--weights", "--quality-weights", "--classifier", "--encoder")
 _HARDWARE = ("--device", "--precision")
 _SERVER = ("--host", "--public-url", "--mpp", *_MODELS, *_HARDWARE)
@@ -51,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(handler=handler)
         if output:
             sub.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=output)
-        for option in options:
+        for option in (*options, "--bundles"):
             sub.add_argument(option, **_OPTIONS[option])
         return sub
 
@@ -61,10 +64,10 @@ def build_parser() -> argparse.ArgumentParser:
         "convert",
         "api.convert",
         "turn frozen slides into synthetic FFPE-like ones",
-        *("inputs", "--mpp", "--weights", "--lossless", "--scheduler", *_HARDWARE),
+        *(*_SLIDES, "--weights", "--lossless", "--scheduler", *_HARDWARE),
         output="one .tiff, .ome.tif or .png file, or a folder",
     )
-    command("tile", "api.tile", "find tissue and list the tiles worth keeping", "inputs", "--mpp", output="a folder")
+    command("tile", "api.tile", "find tissue and list the tiles worth keeping", *_SLIDES, output="a folder")
 
     evaluate = command(
         "evaluate",
@@ -102,8 +105,7 @@ def build_parser() -> argparse.ArgumentParser:
         "assess",
         "api.assess",
         "score image quality, tile by tile",
-        "inputs",
-        "--mpp",
+        *_SLIDES,
         "--weights",
         "--scheduler",
         *_HARDWARE,
@@ -116,8 +118,7 @@ def build_parser() -> argparse.ArgumentParser:
         "features",
         "api.features",
         "write a bag of tile features for each slide",
-        "inputs",
-        "--mpp",
+        *_SLIDES,
         "--encoder",
         "--convert",
         "--scheduler",
@@ -158,8 +159,7 @@ def build_parser() -> argparse.ArgumentParser:
         "classify",
         "api.classify",
         "classify slides or bags, with attention maps",
-        "inputs",
-        "--mpp",
+        *_SLIDES,
         "--encoder",
         "--convert",
         "--generator-weights",
@@ -178,8 +178,7 @@ def build_parser() -> argparse.ArgumentParser:
         "case",
         "api.case",
         "convert, score and classify a slide, with one report",
-        "inputs",
-        "--mpp",
+        *_SLIDES,
         *_MODELS,
         "--lossless",
         *_HARDWARE,

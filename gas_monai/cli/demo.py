@@ -21,7 +21,7 @@ from gas_monai.slides.writer import save_png
 log = logging.getLogger(__name__)
 
 
-def demo(folder: Path) -> None:
+def demo(folder: Path, bundles: Path | None = None) -> None:
     frozen, converted, picture = (
         folder / "frozen.tiff",
         folder / "results/ffpe-like.tiff",
@@ -31,12 +31,13 @@ def demo(folder: Path) -> None:
         raise GasError(f"{frozen}: exists and is not the demo's. Name another folder.")
     draw_phantom().save(frozen)
     log.info("%s: a drawn frozen section, with ice-crystal gaps, a blurred patch and a pen mark.", frozen)
-    convert(frozen, converted)
+    convert(frozen, converted, bundles=bundles)
     before, after = _panel(frozen, "Frozen (drawn)"), _panel(converted, "FFPE-like (generated)", is_generated=True)
     save_png(picture, np.hstack([before, np.full_like(before[:, :12], 255), after]), synthetic=True)
     log.info("%s: before and after.", picture)
     program = "gas" if shutil.which("gas") else shlex.join([sys.executable, "-m", "gas_monai"])
-    log.info("Open the slide in the viewer with:\n\n    %s serve %s", program, shlex.quote(str(folder)))
+    arguments = [folder, *(["--bundles", bundles] if bundles else [])]
+    log.info("Open the slide in the viewer with:\n\n    %s serve %s", program, shlex.join(map(str, arguments)))
 
 
 def _panel(path: Path, title: str, is_generated: bool = False) -> np.ndarray:

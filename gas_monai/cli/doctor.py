@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 
-from gas_monai.bundle import ASSESSMENT, bundle_folder
+from gas_monai.bundle import ASSESSMENT, Workspace, bundle_folder, check_workspace
 from gas_monai.errors import GasError, describe
 from gas_monai.files import read_record
 
@@ -36,21 +36,28 @@ def _cpu() -> str:
 def _gpu() -> str:
     import torch
 
-    if not torch.cuda.is_available():
+    from gas_monai.runtime.devices import pick_device
+
+    if pick_device().type != "cuda":
         raise GasError("none that torch can use")
     return ", ".join(torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count()))
 
 
-def _generator() -> str:
+def _configs(bundles: Workspace) -> str:
+    check_workspace(bundles)
+    return str(bundle_folder(ASSESSMENT, bundles).parent)
+
+
+def _generator(bundles: Workspace) -> str:
     from gas_monai.api import load_converter
 
-    return f"sha256 {load_converter(device='cpu').weights_sha256[:12]}"
+    return f"sha256 {load_converter(device='cpu', bundles=bundles).weights_sha256[:12]}"
 
 
-def _quality_model() -> str:
+def _quality_model(bundles: Workspace) -> str:
     from gas_monai.runtime.weights import Weights
 
-    return f"sha256 {Weights(bundle_folder(ASSESSMENT), ASSESSMENT).sha256[:12]}"
+    return f"sha256 {Weights(bundle_folder(ASSESSMENT, bundles), ASSESSMENT).sha256[:12]}"
 
 
 def _cached(repository: str) -> str:
@@ -68,12 +75,13 @@ def _viewer_script() -> str:
     return "packed"
 
 
-def doctor() -> None:
+def doctor(bundles: Workspace = None) -> None:
     """Fails only for what `gas convert` needs."""
-    backbone = "timm/" + read_record(bundle_folder(ASSESSMENT) / "models/model.json").get("network", {}).get(
+    backbone = "timm/" + read_record(bundle_folder(ASSESSMENT, bundles) / "models/model.json").get("network", {}).get(
         "backbone", ""
     )
     reinstall = "Reinstall gas-monai."
+    restore = "Mend the workspace, or make a new one with `gas init`." if bundles else reinstall
     checks: list[tuple[str, Callable[[], str], str, bool]] = [
         (
             "OpenSlide (SVS, NDPI, MRXS, DICOM, TIFF)",
@@ -90,8 +98,9 @@ def doctor() -> None:
             "Everything runs on the CPU; for a GPU, install NVIDIA's driver and a CUDA build of torch.",
             False,
         ),
-        ("Generator weights", _generator, reinstall, True),
-        ("Quality weights", _quality_model, reinstall, False),
+        ("Bundles", partial(_configs, bundles), restore, True),
+        ("Generator weights", partial(_generator, bundles), restore, True),
+        ("Quality weights", partial(_quality_model, bundles), restore, False),
         ("Quality backbone and features", partial(_cached, backbone), f"hf download {backbone}", False),
         (
             "Inception, for FID and KID",

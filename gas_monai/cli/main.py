@@ -4,12 +4,16 @@ import importlib
 import signal
 from collections.abc import Sequence
 
+from gas_monai import process
+from gas_monai.bundle import check_workspace
 from gas_monai.cli.arguments import build_parser
 from gas_monai.console import run
 from gas_monai.startup import import_decoder_quickly, import_quickly
 
 _ENCODE_TILES = {"evaluate", "assess", "features", "classify", "case"}
 _RUN_BUNDLES = {"demo", "convert", "crossval", "serve", "launch", "build_study", *_ENCODE_TILES}
+_RUN_ENGINES = {"crossval", "evaluate"}
+_RUN_NO_BUNDLE = {"check", "compare"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,11 +23,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def command() -> None:
         if argv is None:  # the process is ours
+            process.take_over()
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             if function in _RUN_BUNDLES:
-                import_quickly(trains=function == "crossval", encodes=function in _ENCODE_TILES)
+                is_edited = "bundles" in arguments
+                import_quickly(function in _RUN_ENGINES, encodes=function in _ENCODE_TILES, is_edited=is_edited)
             elif function == "tile":
                 import_decoder_quickly()
+        if function in _RUN_NO_BUNDLE and "bundles" in arguments:
+            check_workspace(arguments.pop("bundles"))
         getattr(importlib.import_module(f"gas_monai.{module}"), function)(**arguments)
 
     return run(command, debug)

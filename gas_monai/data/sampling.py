@@ -10,6 +10,7 @@ from PIL import Image
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
+from gas_monai.slides.colours import TISSUE_BELOW
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.reader import Slide, open_slide
 from gas_monai.slides.resample import padded_to, resized
@@ -75,6 +76,6 @@ def random_crop(tile: np.ndarray, side: int, rng: np.random.Generator) -> np.nda
     for _ in range(_TRIES_FOR_TISSUE):
         y, x = (rng.integers(length - side + 1) for length in tile.shape[:2])
         crop = tile[y : y + side, x : x + side]
-        if (crop[::4, ::4, 1] < 215).mean() > 0.4:
+        if (crop[::4, ::4, 1] < TISSUE_BELOW).mean() > 0.4:
             break
     return np.ascontiguousarray(np.rot90(crop[:, ::-1] if rng.random() < 0.5 else crop, int(rng.integers(4))))

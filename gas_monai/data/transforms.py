@@ -9,13 +9,14 @@ import torch
 from monai.data import IterableDataset
 from monai.transforms import MapTransform, Transform
 
-from gas_monai.data.sampling import open_entry, tile_view
+from gas_monai.data.sampling import tile_view
 from gas_monai.geometry import TILE_PX, WORKING_MPP
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.slides.filters import TileFilter, Verdict
-from gas_monai.slides.reader import open_slide
+from gas_monai.slides.images import as_pixels
+from gas_monai.slides.reader import Slide, open_slide
 from gas_monai.slides.resample import padded_to
-from gas_monai.slides.tiling import Tiler
+from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.tables.manifest import Entry
 
 Item = Mapping[Hashable, Any]
@@ -24,7 +25,7 @@ Item = Mapping[Hashable, Any]
 class TileSlided(MapTransform):
     """Adds `tissue`, `grid` and `regions` (all tissue tiles) for the slide whose path is under `keys`.
 
-    An `mpp` in the item gives the scale where the file does not.
+    An `mpp` in the item gives the scale where the file does not. For an open slide it adds the `tiling` too.
     """
 
     def __init__(self, keys: str = "image", tiler: Tiler | None = None) -> None:
@@ -32,20 +33,29 @@ class TileSlided(MapTransform):
         self.tiler = tiler or Tiler()
 
     def __call__(self, data: Item) -> dict[Hashable, Any]:
-        with open_slide(data[self.keys[0]], data.get("mpp")) as slide:
-            tiling = self.tiler(slide)
+        source = data[self.keys[0]]
+        if isinstance(source, Slide | Tiling):
+            tiling = self.tiler(source)
+            data = {**data, "tiling": tiling}
+        else:
+            with self.tiler.open(Path(source), data.get("mpp")) as slide:
+                tiling = self.tiler(slide)
         return {**data, "tissue": tiling.tissue, "grid": tiling.grid, "regions": tiling.regions}
 
 
 class JudgeTiled(MapTransform):
-    """Adds the `verdict` of the background and blur filters on RGB bytes (height, width, 3)."""
+    """Adds the `verdict` of the background and blur filters on RGB bytes (height, width, 3).
+
+    `mpp` and `source_mpp` in the item give the tile's scale and the scan's, where they are not 0.5 µm/px.
+    """
 
     def __init__(self, keys: str = "image", tile_filter: TileFilter | None = None) -> None:
         super().__init__(keys)
         self.tile_filter = tile_filter or TileFilter()
 
     def __call__(self, data: Item) -> dict[Hashable, Any]:
-        return {**data, "verdict": self.tile_filter(np.asarray(data[self.keys[0]]))}
+        scales = data.get("source_mpp", WORKING_MPP), data.get("mpp", WORKING_MPP)
+        return {**data, "verdict": self.tile_filter(np.asarray(data[self.keys[0]]), *scales)}
 
 
 class _EachKey(MapTransform):
@@ -56,26 +66,38 @@ class _EachKey(MapTransform):
 
 
 class PixelsToTensor(Transform):
-    """RGB bytes (height, width, 3), or an image file's path, to (3, height, width) in [-1, 1]."""
+    """RGB bytes (height, width, 3), or an image file's path, to (3, height, width) in [-1, 1].
 
-    def __init__(self, side: int | None = None) -> None:
-        self.side = side
+    With `side`, it takes a tile of up to `tile_px`, and resizes it for an encoder.
+    """
+
+    def __init__(self, side: int | None = None, tile_px: int = TILE_PX) -> None:
+        self.side, self.tile_px = side, tile_px
 
     def __call__(self, image: np.ndarray | str | Path) -> torch.Tensor:
         if isinstance(image, str | Path):
             with open_slide(image, tile_mpp=WORKING_MPP) as slide:
                 image = slide.read(slide.bounds())
-        return to_tensor(tile_view(image, TILE_PX, self.side) if self.side else np.array(image))
+        return to_tensor(tile_view(as_pixels(image), self.tile_px, self.side) if self.side else as_pixels(image))
 
 
 class PixelsToTensord(_EachKey):
-    def __init__(self, keys: str | Sequence[str], side: int | None = None) -> None:
+    def __init__(self, keys: str | Sequence[str], side: int | None = None, tile_px: int = TILE_PX) -> None:
         super().__init__(keys)
-        self.transform = PixelsToTensor(side)
+        self.transform = PixelsToTensor(side, tile_px)
 
 
 class TensorToPixelsd(_EachKey):
     transform = staticmethod(to_pixels)
+
+
+class Renormalised(_EachKey):
+    """Probabilities that add up to 1 in double precision. In single, sure ones all round to 1 and cannot be ranked."""
+
+    @staticmethod
+    def transform(probabilities: Any) -> np.ndarray:
+        values = np.asarray(probabilities, float)
+        return values / values.sum()
 
 
 class SlideTiles(IterableDataset):
@@ -93,7 +115,7 @@ class SlideTiles(IterableDataset):
 
     def __iter__(self) -> Iterator[Item]:
         for entry in super().__iter__():
-            with open_entry(entry) as slide:
+            with self.tiler.open(entry.file, entry.mpp) as slide:
                 tiling = self.tiler(slide)
                 for tile in tiling:
                     if tile.verdict is Verdict.KEPT or not self.kept_only:

@@ -69,14 +69,15 @@ class DicomOperator(_Step):
 
 
 class GasApplication(Application):
-    def __init__(self, argv: list[str]) -> None:
+    def __init__(self, argv: list[str], bundles: str | None = None) -> None:
         super().__init__()
         arguments, environment = parse_args(argv), RuntimeEnv()
         self.input_path = Path(arguments.input or environment.input)
         self.output_path = Path(arguments.output or environment.output)
         self.failures: list[Exception] = []
         self.settings = _models(Path(arguments.model or environment.model), is_named=bool(arguments.model))
-        self.settings["lossless"] = os.environ.get("GAS_LOSSLESS", "").casefold() in ("1", "true", "yes")
+        self.settings["lossless"] = os.environ.get("GAS_LOSSLESS", "").casefold() in ("1", "true", "yes") or None
+        self.settings |= {"bundles": bundles, "roi": os.environ.get("GAS_ROI") or None}
         try:
             self.settings["mpp"] = float(os.environ["GAS_MPP"]) if os.environ.get("GAS_MPP") else None
         except ValueError:
@@ -95,8 +96,8 @@ def _models(folder: Path, is_named: bool) -> dict[str, Any]:
     return found
 
 
-def run_application() -> None:
-    application = GasApplication(sys.argv)
+def run_application(bundles: str | None) -> None:
+    application = GasApplication(sys.argv, bundles)
     application.run()
     if application.failures:
         raise application.failures[0]

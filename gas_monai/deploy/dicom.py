@@ -16,7 +16,7 @@ from wsidicomizer.metadata import WsiDicomizerMetadata
 
 from gas_monai import SYNTHETIC_NOTICE, __version__
 from gas_monai.files import exclusive, fingerprint, read_record
-from gas_monai.slides.marks import notice_for
+from gas_monai.slides.marks import generator_of, notice_for
 from gas_monai.tables.manifest import stem
 
 # What files a series under its patient, study and specimen. Nothing about the scanner is among them.
@@ -51,7 +51,7 @@ def write_derived_series(source_path: Path, folder: Path) -> None:
                 "SpecificCharacterSet": "ISO_IR 192",
                 "SeriesInstanceUID": series,
                 "SeriesDescription": "SYNTHETIC FFPE-like image, research use only",
-                "DerivationDescription": notice_for(record["weights_sha256"]),
+                "DerivationDescription": notice_for(generator_of(converted)),
                 "ImageComments": SYNTHETIC_NOTICE,
                 "SyntheticData": "YES",
                 "ReferencedSeriesSequence": [reference],

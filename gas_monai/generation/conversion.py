@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,26 +10,32 @@ import cv2
 import numpy as np
 import torch
 from monai.inferers import Inferer
-from torch import Tensor
+from torch import Tensor, nn
 
 from gas_monai.data.sampling import spread
 from gas_monai.errors import GasError
-from gas_monai.geometry import Region, in_reading_order
+from gas_monai.geometry import WORKING_MPP, Region, in_reading_order
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.generator import Generator
 from gas_monai.runtime.devices import network_map, pick_device, pick_precision
-from gas_monai.slides.marks import is_synthetic, notice_for
+from gas_monai.runtime.encoding import Steps, Transform, as_batch
+from gas_monai.slides.colours import TISSUE_BELOW
+from gas_monai.slides.marks import generator_name, is_synthetic, notice_for
 from gas_monai.slides.reader import Slide, slide_from_pixels
-from gas_monai.slides.resample import read_padded
+from gas_monai.slides.resample import read_padded, resample
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.writer import BLOCK_PX
 
+_NEEDED_OF_A_NETWORK = ("calibrated", "folded", "change", "stride", "halo")
 _CALIBRATION_CROPS = 32
 _CALIBRATION_PX = 96
 
 
 class Converter:
-    """A generator with its settings. `open` fits it to one slide."""
+    """A generator with the steps around it. `open` fits it to one slide.
+
+    Each block is read with a margin as wide as the network can see, and `margin_px` more for the other steps.
+    """
 
     def __init__(
         self,
@@ -37,13 +44,65 @@ class Converter:
         device: torch.device | str = "auto",
         precision: str = "auto",
         weights_sha256: str = "",
+        preprocessing: Transform | None = None,
+        inferer: Callable[..., Tensor] | None = None,
+        postprocessing: Transform | None = None,
+        margin_px: int = 0,
+        edits: str = "",
     ) -> None:
-        self.network, self.tiler, self.weights_sha256 = network, tiler, weights_sha256
+        if missing := [name for name in _NEEDED_OF_A_NETWORK if not hasattr(network, name)]:
+            raise GasError(f"A generator needs {', '.join(missing)}, as gas_monai.networks.generator.Generator has.")
+        self.network, self.tiler, self.weights_sha256, self.edits = network, tiler, weights_sha256, edits
+        self.name = generator_name(weights_sha256, edits)
+        self.steps = Steps(preprocessing, inferer, postprocessing)
+        self.margin_px = network.halo + -(-max(margin_px, 0) // network.stride) * network.stride
         self.device = pick_device(device)
         self.precision = pick_precision(self.device, precision)
 
-    def open(self, slide: Slide) -> Conversion:
-        return Conversion(self, self.tiler(slide))
+    def open(self, source: Slide | Tiling) -> Conversion:
+        return Conversion(self, self.tiler(source))
+
+    def require_working_scale(self, user: str) -> None:
+        if self.tiler.mpp != WORKING_MPP:
+            raise GasError(
+                f"{user} works at {WORKING_MPP} µm/px, but Generation's tiler has an mpp of {self.tiler.mpp}."
+            )
+
+
+class SlideGenerator(nn.Module):
+    """The network that an inferer is given: the generator as fitted to one slide, on float32 in [-1, 1].
+
+    It sees the slide with its glass balanced to clear, and its change is scaled back to the slide's own tint.
+    """
+
+    def __init__(self, generator: Generator, crops: Tensor, white_balance: np.ndarray, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._gain = None if (white_balance == 1).all() else crops.new_tensor(white_balance)
+        self._dtype = dtype
+        with torch.no_grad():
+            self.calibrated = generator.to(crops.device).calibrated(self._balanced(crops))
+            self._folded = self.calibrated.folded().to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, image: Tensor) -> Tensor:
+        change = self._folded.change(self._balanced(image).to(self._dtype)).float()
+        if self._gain is None:
+            return change.add_(image)
+        return _from_rows(_as_rows(change).div_(self._gain.repeat(image.shape[3]))).add_(image)
+
+    def _balanced(self, image: Tensor) -> Tensor:
+        if self._gain is None:
+            return image
+        gain = self._gain.repeat(image.shape[3])
+        return _from_rows(torch.addcmul(gain - 1, _as_rows(image), gain).clamp_max_(1))
+
+
+def _as_rows(image: Tensor) -> Tensor:
+    """(images, height, width × 3). torch is many times slower with a factor for each of three adjacent channels."""
+    return image.permute(0, 2, 3, 1).flatten(2)
+
+
+def _from_rows(rows: Tensor) -> Tensor:
+    return rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
 
 
 class Conversion:
@@ -52,22 +111,16 @@ class Conversion:
     def __init__(self, converter: Converter, tiling: Tiling) -> None:
         if is_synthetic(tiling.slide.path):
             raise GasError(f"{tiling.slide.path}: is a generated image already. Name the frozen slide.")
-        self.tiling, self.bounds, self.notice = tiling, tiling.grid.bounds, notice_for(converter.weights_sha256)
-        self._device, self._dtype = converter.device, getattr(torch, converter.precision)
-        self._gain, self._has_stained_glass = tiling.tissue.white_balance, tiling.tissue.has_stained_glass
-        levels = torch.as_tensor(np.minimum(np.arange(256, dtype=np.float32)[:, None] * self._gain, 255)) / 127.5 - 1
-        # One table lookup balances, scales and casts. OpenCV has no bfloat16, so it moves the bits as integers.
-        self._input_table = (
-            levels.to(self._dtype).view(torch.int16 if self._dtype.itemsize == 2 else torch.int32).numpy()[:, None]
-        )
-        with torch.no_grad():
-            crops = to_tensor(np.minimum(self._sample() * self._gain, 255))
-            self.calibrated = converter.network.to(self._device).calibrated(crops.to(self._device))
-            self._network = self.calibrated.folded().to(self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.tiling, self.bounds, self.notice = tiling, tiling.grid.bounds, notice_for(converter.name)
+        self._converter, self._gain = converter, tiling.section.white_balance
+        self._has_stained_glass = tiling.section.has_stained_glass
+        crops = converter.steps.inputs(self._sample()).to(converter.device, torch.float32)
+        self._network = SlideGenerator(converter.network, crops, self._gain, getattr(torch, converter.precision))
+        self.calibrated = self._network.calibrated
 
     def _sample(self) -> np.ndarray:
         """Crops spread evenly over the tissue, the emptiest left out."""
-        tissue, side = self.tiling.tissue, _CALIBRATION_PX
+        tissue, side = self.tiling.section, _CALIBRATION_PX
         rows, columns = np.nonzero(tissue.mask)
         scale = tissue.mpp / self.tiling.grid.mpp
         crops = []
@@ -75,7 +128,7 @@ class Conversion:
             x = min(int(columns[index] * scale) - side // 2, self.bounds.width - side)
             y = min(int(rows[index] * scale) - side // 2, self.bounds.height - side)
             crops.append(self._read_mirrored(Region(max(x, 0), max(y, 0), side, side)))
-        stained = np.array([(crop[..., 1] * self._gain[1] < 215).mean() for crop in crops])
+        stained = np.array([(crop[..., 1] * self._gain[1] < TISSUE_BELOW).mean() for crop in crops])
         return np.stack(crops)[stained >= min(0.4, np.median(stained))]
 
     def _read_mirrored(self, region: Region) -> np.ndarray:
@@ -98,35 +151,67 @@ class Conversion:
 
     def pair(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Frozen and generated pixels of a region inside the slide, from one read and one pass of the network."""
-        weights = self.tiling.tissue.feathered(region, self.tiling.grid.mpp)
+        weights = self.tiling.section.feathered(region, self.tiling.grid.mpp)
+        if self.tiling.tiler.roi and np.any(weights):
+            weights = np.minimum(weights, self.tiling.inside_roi(region, self.tiling.grid.mpp) * np.uint8(255))
         active = region if isinstance(weights, int) and weights else _bounding_box(weights, region)
         if not active.area:
             frozen = self.tiling.slide.read(region, self.tiling.grid.mpp)
             return frozen, frozen
         # Sizes in steps of 128 px keep few the kernels that oneDNN compiles and holds.
         active = active.aligned(128).clipped(region)
-        around, seen = (part.aligned(self._network.stride).grown(self._network.halo) for part in (region, active))
+        stride, margin = self._converter.network.stride, self._converter.margin_px
+        around, seen = (part.aligned(stride).grown(margin) for part in (region, active))
         pixels = self._read_mirrored(around)
         frozen = pixels[region.within(around)]
-        change = self._change(pixels[seen.within(around)], active.within(seen))
+        prediction, converted = self._through_the_steps(pixels[seen.within(around)], active.within(seen))
         if self._has_stained_glass:
             green = cv2.blur(cv2.extractChannel(pixels, 1), (5, 5))[region.within(around)]
-            weights = np.minimum(weights, self.tiling.tissue.off_stained_glass(green, region, self.tiling.grid.mpp))
+            weights = np.minimum(weights, self.tiling.section.off_stained_glass(green, region, self.tiling.grid.mpp))
         if not isinstance(weights, int):
             share = weights[active.within(region)].astype(np.float32) / 255
-            change = cv2.multiply(change, cv2.merge([share] * 3))
+            converted = _blended(frozen[active.within(region)], converted, prediction, share)
         generated = frozen.copy()
-        generated[active.within(region)] = cv2.addWeighted(
-            frozen[active.within(region)], 1, change, 127.5, 0, dtype=cv2.CV_8U
-        )
+        generated[active.within(region)] = converted
         return frozen, generated
 
+    def pair_on(self, tiling: Tiling, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        """The same for a region of another bundle's tiling, which may have a scale or a reader of its own."""
+        if (tiling.slide, tiling.grid.mpp) == (self.tiling.slide, self.tiling.grid.mpp):
+            return self.pair(region)
+        step = tiling.grid.mpp / self.tiling.grid.mpp
+        generated = resample(lambda part: self.pair(part)[1], self.bounds, region, (step, step))
+        return tiling.slide.read(region, tiling.grid.mpp), generated
+
     @torch.inference_mode()
-    def _change(self, pixels: np.ndarray, wanted: tuple[slice, slice]) -> np.ndarray:
-        image = torch.from_numpy(cv2.LUT(pixels, self._input_table)).view(self._dtype).to(self._device)
-        change = self._network.change(image[None].permute(0, 3, 1, 2))[0].permute(1, 2, 0)[wanted]
-        result = change.to(torch.float32, memory_format=torch.contiguous_format).cpu().numpy()
-        return result if (self._gain == 1).all() else cv2.multiply(result, (*(1 / self._gain).tolist(), 0))
+    def _through_the_steps(self, pixels: np.ndarray, wanted: tuple[slice, slice]) -> tuple[Tensor, np.ndarray]:
+        """What the inferer gives for the `wanted` part, and the bytes that postprocessing makes of that."""
+        steps = self._converter.steps
+        (prediction,) = steps.predictions(
+            steps.inputs([pixels]).to(self._converter.device, torch.float32), self._network
+        )
+        result = steps.postprocessed(prediction)
+        if tuple(result.shape) == (3, *pixels.shape[:2]):
+            result = to_pixels(as_batch([result])[0])
+        if tuple(result.shape) != pixels.shape:
+            raise GasError(
+                f"The steps of Generation's inference.json must keep an image's size, but made {tuple(result.shape)} "
+                f"of {pixels.shape}."
+            )
+        result = np.asarray(result)[wanted]
+        if result.dtype != np.uint8:
+            result = np.clip(np.rint(result), 0, 255).astype(np.uint8)
+        return prediction[:, wanted[0], wanted[1]], result
+
+
+def _blended(frozen: np.ndarray, converted: np.ndarray, prediction: Tensor, share: np.ndarray) -> np.ndarray:
+    """`share` of the way from frozen to converted. Bytes that only round the `prediction` are not rounded twice."""
+    values = prediction.movedim(0, -1).contiguous()
+    if values.shape == frozen.shape and not cv2.norm(to_pixels(values.movedim(-1, 0)), converted, cv2.NORM_INF):
+        change = cv2.addWeighted(values.numpy(), 127.5, frozen, -1, 127.5, dtype=cv2.CV_32F)
+    else:
+        change = cv2.subtract(converted, frozen, dtype=cv2.CV_32F)
+    return cv2.add(frozen, cv2.multiply(change, cv2.merge([share] * 3)), dtype=cv2.CV_8U)
 
 
 def _bounding_box(weights: np.ndarray | int, region: Region) -> Region:
@@ -135,12 +220,14 @@ def _bounding_box(weights: np.ndarray | int, region: Region) -> Region:
 
 
 class ConversionInferer(Inferer):
-    """Converts a batch of images in memory, each as `gas convert` would convert it from a file."""
+    """Runs a generator that is fitted to a slide. A bare one it first fits to each image, as `gas convert` would."""
 
     def __init__(self, tiler: Tiler, precision: str = "auto") -> None:
         self.tiler, self.precision = tiler, precision
 
-    def __call__(self, inputs: Tensor, network: Generator, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, inputs: Tensor, network: Generator | SlideGenerator, *args: Any, **kwargs: Any) -> Tensor:
+        if isinstance(network, SlideGenerator):
+            return network(inputs)
         converter = Converter(network, self.tiler, network.text_embedding.device, self.precision)
         conversions = (converter.open(slide_from_pixels(pixels, self.tiler.mpp)) for pixels in to_pixels(inputs))
         return to_tensor(np.stack([conversion.read(conversion.bounds) for conversion in conversions]))

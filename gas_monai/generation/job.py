@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gas_monai import SYNTHETIC_NOTICE
-from gas_monai.data.sampling import open_entry
 from gas_monai.errors import GasError
 from gas_monai.generation.conversion import Conversion, Converter
 from gas_monai.geometry import Region, in_reading_order
@@ -144,13 +143,14 @@ class ConvertJob:
 
     def made_from(self, entry: Entry) -> dict[str, Any]:
         settings = {"precision": self.converter.precision, "lossless": self.lossless}
-        return recipe(entry, self.converter.tiler, **settings) | {"weights_sha256": self.converter.weights_sha256}
+        made_from = recipe(entry, self.converter.tiler, self.converter.edits, **settings)
+        return made_from | {"weights_sha256": self.converter.weights_sha256}
 
     def __call__(self, entry: Entry) -> dict[str, Any]:
         image, record, *maps = self.outputs(entry)
 
         def work() -> dict[str, Any]:
-            with open_entry(entry) as slide:
+            with self.converter.tiler.open(entry.file, entry.mpp) as slide:
                 return write_conversion(self.converter.open(slide), image, self.lossless)[0]
 
         return once(entry.file, record, self.made_from(entry), [image, *maps], work) | {"output": str(image)}

@@ -33,6 +33,8 @@ class Cohort:
 
     def run(self) -> list[dict[str, Any]]:
         """The record of each slide. Raises after the last one if any failed."""
+        if not self.entries:
+            raise GasError("The setting dataset_dir has no default. Pass it as --dataset_dir VALUE.")
         self._refuse_clashes()
         records: dict[int, dict[str, Any]] = {}
         failures = []

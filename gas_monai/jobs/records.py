@@ -12,7 +12,9 @@ from typing import Any
 from gas_monai import __version__
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, fingerprint, read_record, write_json
+from gas_monai.slides.filters import TileFilter
 from gas_monai.slides.tiling import Tiler
+from gas_monai.slides.tissue import TissueFinder
 from gas_monai.tables.manifest import Entry, stem
 
 RECORD_FORMAT = 1
@@ -20,16 +22,24 @@ RECORD_FORMAT = 1
 _OVERLAPPING_RECORDS = (".case.json", ".tiff.json", ".quality.json", ".prediction.json")
 
 
-def recipe(entry: Entry, tiler: Tiler, **settings: Any) -> dict[str, Any]:
-    """Everything that decides a slide's result. It names the file, but neither its folder nor its metadata."""
+def recipe(entry: Entry, tiler: Tiler, edits: str, **settings: Any) -> dict[str, Any]:
+    """Everything that decides a slide's result. It names the file, but neither its folder nor its metadata.
+
+    `edits` is the hash of an edited pipeline, which covers the parts that have no settings to list.
+    """
     if not entry.file.is_file():
         raise GasError(f"{entry.file}: no such file.")
+    grid = {"mpp": tiler.mpp, "tile_px": tiler.tile_px, "min_coverage": tiler.min_coverage}
+    parts = {"tissue_finder": tiler.tissue_finder, "tile_filter": tiler.tile_filter}
+    thresholds = {name: asdict(part) for name, part in parts.items() if type(part) in (TissueFinder, TileFilter)}  # type: ignore[call-overload]
     content = {
         "format": RECORD_FORMAT,
         "version": __version__,
         "source": entry.file.name,
         "source_fingerprint": fingerprint(entry.file),
-        "settings": {"mpp_given": entry.mpp, **asdict(tiler), **settings},
+        "settings": {"mpp_given": entry.mpp, **grid, **thresholds, **settings},
+        "edits": edits or None,
+        "roi": tiler.roi.digest if tiler.roi else None,
     }
     return dict(json.loads(json.dumps(content)))
 

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.sampling import open_entry
+from gas_monai.data.bags import bag_of, refuse_to_replace, write_bag
 from gas_monai.geometry import Region
 from gas_monai.jobs.records import once, recipe
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, GREEN, ORANGE, RED, OverviewPicture, save_picture_of
 from gas_monai.slides.tiling import Tiler, Tiling
-from gas_monai.support.bags import bag_of, refuse_to_replace, write_bag
 from gas_monai.tables.manifest import Entry, stem
 
 VERDICT_COLOURS = {Verdict.KEPT: GREEN, Verdict.BLURRED: RED, Verdict.BACKGROUND: ORANGE}
@@ -33,8 +32,8 @@ def tiling_picture(tiling: Tiling, verdicts: Mapping[Region, Verdict]) -> np.nda
 
 
 class TileJob:
-    def __init__(self, tiler: Tiler, output: str | Path) -> None:
-        self.tiler, self.folder = tiler, Path(output).absolute()
+    def __init__(self, tiler: Tiler, output: str | Path, edits: str = "") -> None:
+        self.tiler, self.folder, self.edits = tiler, Path(output).absolute(), edits
 
     def outputs(self, entry: Entry) -> list[Path]:
         return [self.folder / (stem(entry.file) + end) for end in (".tiles.json", ".h5", ".tiles.png")]
@@ -44,7 +43,7 @@ class TileJob:
 
         def work() -> dict[str, Any]:
             refuse_to_replace(coords, with_features=False)
-            with open_entry(entry) as slide:
+            with self.tiler.open(entry.file, entry.mpp) as slide:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}
             write_bag(coords, bag_of(tiling.grid, [r for r in tiling.regions if verdicts[r] is Verdict.KEPT]))
@@ -52,7 +51,7 @@ class TileJob:
             counts = Counter(verdicts.values())
             return {"tissue_mm2": round(tiling.tissue.area_mm2, 4), "tiles": {name: counts[name] for name in Verdict}}
 
-        return once(entry.file, record, recipe(entry, self.tiler), [coords, picture], work)
+        return once(entry.file, record, recipe(entry, self.tiler, self.edits), [coords, picture], work)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in record["tiles"].items())

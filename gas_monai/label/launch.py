@@ -34,7 +34,7 @@ def launch(
         os.environ.update(
             MONAI_LABEL_APP_DIR=folder,
             MONAI_LABEL_STUDIES=str(studies.resolve()),
-            MONAI_LABEL_APP_CONF=json.dumps({"settings": json.dumps(settings)}),
+            MONAI_LABEL_APP_CONF=json.dumps({"settings": json.dumps(settings, default=str)}),
             MONAI_LABEL_DATASTORE_FILE_EXT=json.dumps(suffixes),
             MONAI_LABEL_SESSION_PATH=str(Path(folder) / "sessions"),
             MONAI_LABEL_TRACKING_ENABLED="false",

@@ -14,7 +14,7 @@ from gas_monai.errors import GasError
 from gas_monai.files import fingerprint
 from gas_monai.geometry import Region, TileGrid
 from gas_monai.slides.maps import Annotation
-from gas_monai.slides.reader import Slide, open_slide
+from gas_monai.slides.reader import Slide
 from gas_monai.slides.writer import encode_png
 from gas_monai.support.classify_job import HIGH_ATTENTION
 
@@ -27,8 +27,8 @@ class _SlideTask(InferTask):
 
     def __init__(self, model: Any, mpp: float | None, kind: str, labels: list[str], description: str) -> None:
         super().__init__(kind, labels, 2, description, {"mpp": mpp or 0.0})
-        self.model = model
-        self._prepared = lru_cache(maxsize=4)(lambda path, mpp, _: self.prepare(open_slide(path, mpp)))
+        self.model, tiler = model, getattr(model, "extractor", model).tiler
+        self._prepared = lru_cache(maxsize=4)(lambda path, mpp, _: self.prepare(tiler.open(path, mpp)))
 
     def info(self) -> dict[str, Any]:
         return {**super().info(), "pathology": True}
@@ -91,7 +91,7 @@ class AssessmentTask(_SlideTask):
 
 class SupportTask(_SlideTask):
     def prepare(self, slide: Slide) -> tuple[TileGrid, Any]:
-        attended, _ = self.model(self.model.extractor.tiler(slide), converted=True)
+        attended, _ = self.model(slide, converted=True)
         return attended.grid, attended
 
     def answer(self, prepared: Any, grid: TileGrid, region: Region) -> Answer:
@@ -109,10 +109,10 @@ def build_tasks(
     quality_weights: str | None = None,
     classifier: str | None = None,
     encoder: str | None = None,
-    **hardware: Any,
+    **shared: Any,
 ) -> dict[str, InferTask]:
     """Support is served only with a classifier, since no diagnostic weights are shipped."""
-    converter, scorer = api.load_converter(weights, **hardware), api.load_scorer(quality_weights, **hardware)
+    converter, scorer = api.load_converter(weights, **shared), api.load_scorer(quality_weights, **shared)
     tasks: dict[str, InferTask] = {
         "generation": GenerationTask(converter, mpp, "others", [], "A synthetic FFPE-like image. Research use only."),
         "assessment": AssessmentTask(
@@ -120,7 +120,7 @@ def build_tasks(
         ),
     }
     if classifier:
-        model = api.load_frozen_classifier(classifier, encoder, weights, **hardware)
+        model = api.load_frozen_classifier(classifier, encoder, weights, **shared)
         tasks["support"] = SupportTask(
             model, mpp, "segmentation", [HIGH_ATTENTION], "Tiles of high attention. Research use only."
         )

@@ -28,6 +28,17 @@ class ClamOutput(NamedTuple):
     tile_logits: Tensor  # (tiles, classes, 2)
 
 
+class Ensemble(nn.Module):
+    """The mean of its members' probabilities."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return torch.stack([member(image) for member in self.members]).mean(0)
+
+
 class Clam(nn.Module):
     """With `multi_branch`, each class has its own attention (the paper's equation 3); otherwise they share one."""
 

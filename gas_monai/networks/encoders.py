@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ UNI_ARCHITECTURE: dict[str, Any] = {
     "dynamic_img_size": True,
 }
 _UNI_REPOSITORY = "MahmoodLab/UNI"
+_LEVELS = np.arange(256, dtype=np.float32) / np.float32(127.5) - 1
 
 
 def load_backbone(name: str, input_px: int | None = None, **options: Any) -> Any:
@@ -163,23 +165,15 @@ class TileEncoder(nn.Module):
 
 def to_tensor(pixels: np.ndarray | Tensor) -> Tensor:
     """RGB bytes (..., height, width, 3) to (..., 3, height, width) in [-1, 1], which every network here takes."""
+    if isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.ndim == 3:  # in one pass, not three
+        return torch.from_numpy(cv2.LUT(pixels, _LEVELS)).movedim(-1, -3)
     return torch.as_tensor(pixels).movedim(-1, -3).float().div_(127.5).sub_(1)
 
 
 def to_pixels(image: Tensor) -> np.ndarray:
-    return (
-        image.detach()
-        .float()
-        .add(1)
-        .mul_(127.5)
-        .round_()
-        .clamp_(0, 255)
-        .byte()
-        .movedim(-3, -1)
-        .contiguous()
-        .cpu()
-        .numpy()
-    )
+    values = image.detach().float().movedim(-3, -1).contiguous().cpu().numpy()
+    rows = values.reshape(-1, values.shape[-2] * values.shape[-1])
+    return cv2.addWeighted(rows, 127.5, rows, 0, 127.5, dtype=cv2.CV_8U).reshape(values.shape)  # rounds and clips
 
 
 def embed_text(encoder: str, text: str) -> Tensor:

@@ -1,7 +1,5 @@
 """Where networks run, and in which precision."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 
@@ -10,12 +8,13 @@ import torch
 
 from gas_monai.errors import GasError
 from gas_monai.parallel import Item, Result, thread_map
+from gas_monai.process import release_freed_memory
 
-_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _MAX_NETWORK_THREADS = 4  # each holds about 200 MB of feature maps
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """The one place that decides between a GPU and the CPU."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -35,7 +34,7 @@ def pick_precision(device: torch.device, precision: str = "auto") -> str:
         if device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
         precision = "bfloat16" if native else "float32"
     return precision
 
@@ -53,8 +52,7 @@ def network_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ge
         torch.get_num_threads()  # a thread's first call resets its count, which must not come later
         torch.set_num_threads(threads // workers)
 
-    if _HAS_GLIBC:
-        ctypes.CDLL(None).malloc_trim(0)  # what finding the tissue freed would otherwise add to the workers' peak
+    release_freed_memory()  # what finding the tissue freed would otherwise add to the workers' peak
     cv2.setNumThreads(0)
     try:
         with closing(thread_map(function, items, workers, take_share)) as results:
@@ -62,11 +60,3 @@ def network_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Ge
     finally:
         torch.set_num_threads(threads)
         cv2.setNumThreads(opencv_threads)
-
-
-def reuse_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and faulting it in again costs as much as computing it."""
-    if _HAS_GLIBC:
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
-            ctypes.CDLL(None).mallopt(option, megabytes << 20)

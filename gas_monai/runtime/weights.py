@@ -3,6 +3,8 @@
 import hashlib
 import io
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +14,7 @@ from torch import nn
 from gas_monai import __version__
 from gas_monai.errors import GasError
 from gas_monai.files import read_record, write_bytes, write_json
-from gas_monai.training.tracking import download_run_weights
+from gas_monai.runtime.store import download_run_weights
 
 WEIGHTS_FORMAT = 1
 Network = TypeVar("Network", bound=nn.Module)
@@ -23,37 +25,33 @@ class Weights:
 
     def __init__(self, source: Path | str, bundle: str) -> None:
         self.source = str(source)
-        if self.source.startswith("runs:/"):
-            with tempfile.TemporaryDirectory() as folder:
-                self._read(download_run_weights(self.source, Path(folder)))
-        else:
-            self._read(Path(source))
-        if self.card.get("format", WEIGHTS_FORMAT) > WEIGHTS_FORMAT:
-            raise GasError(f"{source}: these weights were saved by a newer gas-monai. Upgrade it.")
-        if self.card.get("bundle", bundle) != bundle:
-            raise GasError(f"{source}: these are weights of {self.card['bundle']}, but {bundle} weights are needed.")
-
-    def _read(self, path: Path) -> None:
-        file = next((file for file in (path, path / "model.pt", path / "models/model.pt") if file.is_file()), None)
-        if file is None:
-            raise GasError(f"{self.source}: no weights there. Name a training run's folder or its model.pt.")
-        self.card = read_record(file.with_suffix(".json"))
-        if "network" not in self.card:
-            raise GasError(f"{file}: its {file.stem}.json is missing or damaged. Copy it along with the weights.")
-        content = file.read_bytes()
+        with _weights_file(source) as file:
+            self.card, content = _card_of(file), file.read_bytes()
         self.sha256 = hashlib.sha256(content).hexdigest()
         try:
             self.state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged archive fails in many ways
             raise GasError(f"{file}: is damaged, or is not a file of weights. Copy it again.") from error
+        if self.card.get("format", WEIGHTS_FORMAT) > WEIGHTS_FORMAT:
+            raise GasError(f"{source}: these weights were saved by a newer gas-monai. Upgrade it.")
+        if self.card.get("bundle", bundle) != bundle:
+            raise GasError(f"{source}: these are weights of {self.card['bundle']}, but {bundle} weights are needed.")
 
     def load_into(self, network: Network) -> Network:
-        """Strictly. A network of another shape than was trained is replaced by one of the right shape."""
-        if self.card["network"] != network.config:
-            network = type(network)(**self.card["network"])
+        """Strictly, and into this very network: one of another shape than was trained is refused."""
         try:
             network.load_state_dict(self.state)
         except (RuntimeError, TypeError, AttributeError) as error:
+            trained, asked = self.card["network"], getattr(network, "config", self.card["network"])
+            if differences := [
+                f"{key} {trained.get(key)}, not {asked.get(key)}"
+                for key in {**trained, **asked}
+                if trained.get(key) != asked.get(key)
+            ]:
+                raise GasError(
+                    f"{self.source}: the weights are of another network than the config asks for. They have "
+                    f"{'; '.join(differences)}. Name weights of that network, or leave out what changes it."
+                ) from error
             raise GasError(
                 f"{self.source}: the weights do not fit the network ({' '.join(str(error).split())[:200]}). "
                 "Name a run's model.pt, with its model.json beside it."
@@ -63,10 +61,31 @@ class Weights:
         return network.eval()
 
 
-def stored_settings(source: Path | str | None, **defaults: Any) -> dict[str, Any]:
-    """The network's settings in a folder's `model.json`, so that MONAI's own loaders build the right shape."""
-    stored = read_record(Path(source) / "model.json").get("network", {}) if source else {}
-    return {key: stored.get(key, default) for key, default in defaults.items()}
+def read_card(source: Path | str) -> dict[str, Any]:
+    """The `model.json` of any `source` that `Weights` takes."""
+    with _weights_file(source) as file:
+        return _card_of(file)
+
+
+@contextmanager
+def _weights_file(source: Path | str) -> Iterator[Path]:
+    if str(source).startswith("runs:/"):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            _weights_file(download_run_weights(str(source), Path(folder))) as file,
+        ):
+            yield file
+        return
+    path = Path(source)
+    if not (found := [file for file in (path, path / "model.pt", path / "models/model.pt") if file.is_file()]):
+        raise GasError(f"{source}: no weights there. Name a training run's folder or its model.pt.")
+    yield found[0]
+
+
+def _card_of(file: Path) -> dict[str, Any]:
+    if "network" not in (card := read_record(file.with_suffix(".json"))):
+        raise GasError(f"{file}: its {file.stem}.json is missing or damaged. Copy it along with the weights.")
+    return card
 
 
 def save_weights(network: nn.Module, folder: Path, bundle: str, **facts: Any) -> None:

@@ -1,81 +1,93 @@
-"""What every bundle does in `initialize`, and access to the config that MONAI is running."""
+"""What a bundle needs of MONAI's workflow: its own config, its own folder, and errors that a person can read.
+
+`python -m monai.bundle run` gives a config no handle on the parser that holds its overlays and overrides, and has no
+hook but the config's own expressions. So `_callers` looks for the parser among the calling frames. Nothing else
+here reaches into MONAI: the config is read and changed through `ConfigParser`'s public indexing.
+"""
 
 import inspect
 import json
-import re
+import logging
 import sys
-from collections.abc import Mapping
-from difflib import get_close_matches
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import torch
-from monai.bundle import ConfigWorkflow
+from monai.bundle import ConfigParser, ConfigWorkflow
 
+from gas_monai import process
 from gas_monai.errors import GasError, describe, expected_cause
-from gas_monai.runtime.devices import reuse_freed_memory
+from gas_monai.runtime.settings import configs_in, plain, refuse_unused, wiring_digest
+from gas_monai.runtime.weights import read_card
 
-_SET_BY_MONAI = {"run", "bundle_root", "device", "dataset_dir", "save_execute_config"}
-_NEED_DATA = ("dataset", "evaluator", "train::dataset", "train::trainer")
-
-
-def _running() -> Any:
-    """MONAI gives an expression no handle on its workflow, so it is found among the callers."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        if isinstance(workflow := frame.f_locals.get("self"), ConfigWorkflow):
-            return workflow
-        frame = frame.f_back
-    return None
-
-
-def running_config() -> dict[str, Any]:
-    return config_of(workflow) if (workflow := _running()) is not None else {}
-
-
-def config_of(workflow: Any) -> dict[str, Any]:
-    """With its overlays and overrides applied."""
-    content = workflow.parser.get()
-    return json.loads(json.dumps({key: value for key, value in content.items() if key != "_meta_"}, default=str))
+log = logging.getLogger(__name__)
 
 
 def prepare(seed: int | None = None) -> None:
-    """Refuses misspelt overrides, which MONAI would ignore, and lets the bundle run from any folder."""
-    if Path(sys.argv[0]).parts[-3:] == ("monai", "bundle", "__main__.py"):
-        sys.excepthook = _report_in_one_line
-    reuse_freed_memory()
+    """Every config's `initialize`. Under MONAI's own workflow it does what `Bundle` does before it."""
+    parser: Any = next(_callers(ConfigParser), None)
+    if workflow := next((found for found in _callers(ConfigWorkflow) if found.parser is parser), None):
+        is_command = Path(sys.argv[0]).parts[-3:] == ("monai", "bundle", "__main__.py")
+        if is_command:
+            process.take_over()
+            workflow.run = _exiting_in_one_line()(workflow.run)
+        with _exiting_in_one_line() if is_command else nullcontext():
+            configs = workflow.config_root_path.absolute()
+            adopt(parser, configs, workflow.run_id)
+            if parser.get("dataset_dir") is None and (configs.parent / "models/model.json").is_file():
+                # `monai.bundle.load` fills the `network_def` of train.json with these weights, and checks nothing.
+                _take_shape_of(configs.parent / "models", parser, configs, entirely=True)
     if seed is not None:
         torch.manual_seed(seed)
-    if (workflow := _running()) is None:
+
+
+def adopt(parser: Any, configs: Path, *run_ids: str) -> None:
+    """Refuses settings that nothing uses, and lets the bundle whose `configs` these are run from any folder."""
+    refuse_unused(parser.get(), configs, *run_ids)
+    for name, value in list(parser.get().items()):
+        if name.endswith(("_dir", "weights")) and type(value) is int:  # MONAI reads a folder named 2027 as a number
+            parser[name] = str(value)
+        elif not name.endswith("_dir") and isinstance(value, str) and value in ("true", "false", "null"):
+            parser[name] = json.loads(value)  # and `--resume false` as text, which is true
+    if parser.get("bundle_root") == ".":
+        root = str(configs.parent)  # MONAI rewrites any `#` in a string, unless it is escaped in an expression
+        parser["bundle_root"] = "$" + repr(root).replace("#", r"\x23").replace("@", r"\x40") if "#" in root else root
+    resumed = Path(str(parser.get("output_dir")), "model.pt")
+    weights = resumed if parser.get("resume") and resumed.is_file() else parser.get("weights")
+    if weights and not str(weights).startswith(("$", "@")):
+        _take_shape_of(weights, parser, configs)
+
+
+def _take_shape_of(weights: Any, parser: Any, configs: Path, entirely: bool = False) -> None:
+    """A training config's `shape` is that of a new network; weights to fine-tune or resume bring their own.
+
+    What an overlay or an override asks for stays, so that weights that do not fit it are refused.
+    """
+    if not isinstance(shape := parser.get("shape"), dict):
         return
-    settings = config_of(workflow)
-    _refuse_unused(settings, workflow.config_root_path)
-    for key, value in settings.items():
-        if key.endswith(("_dir", "weights")) and type(value) is int:  # MONAI reads a folder named 2027 as a number
-            workflow.parser[key] = str(value)
-    if settings.get("bundle_root") == ".":
-        workflow.parser["bundle_root"] = str(workflow.config_root_path.absolute().parent)
-    if settings.get("dataset_dir") is None:
-        provide(workflow, dict.fromkeys(_NEED_DATA, _AwaitingData()))
+    trained = read_card(weights)["network"]
+    defaults = [
+        file["shape"] for file in configs_in(configs) if "imports" in file and isinstance(file.get("shape"), dict)
+    ]
+    for key, value in plain(shape).items():
+        is_default = not isinstance(value, str) and any(default.get(key, ...) == value for default in defaults)
+        if value != trained.get(key) and (entirely or is_default):
+            parser[f"shape::{key}"] = trained.get(key)
+            if not entirely and repr(key) in str(parser.get("network_def")):
+                log.warning("The network takes its %s from the weights: %s, not %s.", key, trained.get(key), value)
 
 
-def provide(workflow: Any, built: Mapping[str, object]) -> None:
-    """Has the config use objects that already exist, until it is next changed."""
-    workflow.parser.parse()
-    workflow.parser.ref_resolver.resolved_content.update(built)
+def running_config() -> dict[str, Any]:
+    """The config that the calling expression is part of, with its overlays and overrides applied."""
+    return plain(next(_callers(ConfigParser)).get())
 
 
-def _refuse_unused(settings: Mapping[str, Any], configs: Path) -> None:
-    used = set(re.findall(r"@(\w+)", json.dumps(settings)))
-    files = [json.loads(file.read_bytes()) for file in configs.glob("*.json")]
-    for key in sorted(settings.keys() - used - _SET_BY_MONAI):
-        # What is run or fetched by its id has nothing that refers to it.
-        if not any(
-            key in file and (file[key] == settings[key] or isinstance(file[key], dict | list)) for file in files
-        ):
-            guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(key, used, n=1))
-            raise GasError(f"Nothing in this bundle uses the setting {key!r}.{guess}")
+def edits_to(parts: Sequence[str], shipped: str) -> str:
+    """What records and bags say of an edited pipeline: its hash, or nothing while that is the `shipped` one."""
+    digest = wiring_digest(running_config(), parts)
+    return "" if digest == shipped else digest
 
 
 def required(name: str, value: Any) -> Any:
@@ -84,15 +96,33 @@ def required(name: str, value: Any) -> Any:
     return value
 
 
-class _AwaitingData:
-    """Stands for what cannot be built without data, so that MONAI can inspect a bundle before it is given any."""
+def _callers(kind: type) -> Iterator[Any]:
+    """The objects of this kind whose methods are running, innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if isinstance(caller := frame.f_locals.get("self"), kind):
+            yield caller
+        frame = frame.f_back
 
-    def run(self) -> None:
-        required("dataset_dir", None)
+
+def explained(error: BaseException) -> BaseException | None:
+    """The failure that a user can act on, out of the errors in which MONAI's parser wraps it."""
+    if cause := expected_cause(error):
+        return cause
+    text = str(error).partition("\n")[0]
+    if text.startswith(("Cannot locate class", "the referring item")):
+        return GasError(f"A config names something that does not exist. {text}")
+    if text.startswith("Failed to instantiate") and error.__cause__:
+        name = text.split("'")[1]
+        return explained(error.__cause__) or GasError(f"A config's {name} cannot be built: {describe(error.__cause__)}")
+    return None
 
 
-def _report_in_one_line(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    if expected_cause(error):
-        print(f"error: {describe(error)}", file=sys.stderr)
-    else:
-        sys.__excepthook__(kind, error, trace)
+@contextmanager
+def _exiting_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if cause := explained(error):
+            raise SystemExit(f"error: {describe(cause)}") from None
+        raise

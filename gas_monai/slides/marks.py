@@ -11,8 +11,13 @@ from gas_monai import SYNTHETIC_NOTICE
 _HEADER_BYTES = 4096
 
 
-def notice_for(weights_sha256: str) -> str:
-    return f"{SYNTHETIC_NOTICE} Weights {weights_sha256}." if weights_sha256 else SYNTHETIC_NOTICE
+def generator_name(weights_sha256: str, edits: str | None) -> str:
+    """The hash of its weights, and after a plus that of its pipeline, if that was edited."""
+    return f"{weights_sha256}+{edits}" if edits else weights_sha256
+
+
+def notice_for(generator: str) -> str:
+    return f"{SYNTHETIC_NOTICE} Weights {generator}." if generator else SYNTHETIC_NOTICE
 
 
 def is_synthetic(path: Path, notice: str = SYNTHETIC_NOTICE) -> bool:
@@ -20,8 +25,8 @@ def is_synthetic(path: Path, notice: str = SYNTHETIC_NOTICE) -> bool:
 
 
 def generator_of(path: Path) -> str:
-    """The hash of the weights that generated the image, or `unknown`. Empty for a scan."""
-    found = re.search(rf"{re.escape(SYNTHETIC_NOTICE)}(?: Weights ([0-9a-f]{{64}}))?", _description(path))
+    """The name of the generator that made the image, or `unknown`. Empty for a scan."""
+    found = re.search(rf"{re.escape(SYNTHETIC_NOTICE)}(?: Weights ([0-9a-f+]{{64,}}))?", _description(path))
     return (found[1] or "unknown") if found else ""
 
 

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 from gas_monai.geometry import WORKING_MPP, Region
+from gas_monai.slides.colours import STAIN_MATRIX
 from gas_monai.slides.writer import BLOCK_PX, writing
 
 PHANTOM_NOTICE = "A synthetic test slide drawn by gas-monai. It shows no patient."
 GLASS = (243, 242, 244)
-_HAEMATOXYLIN = np.array([0.65, 0.70, 0.29], np.float32)
 _EOSIN = np.array([0.16, 0.90, 0.36], np.float32)
 
 
@@ -57,7 +57,7 @@ def draw_phantom(width: int = 3072, height: int = 2048, seed: int = 0) -> Phanto
     eosin = np.maximum(stroma + nests * (cytoplasm - stroma), 0.05) * solid * np.where(nuclei, 0.55, 1)
     haematoxylin = (0.12 + 0.22 * nests) * solid + nuclei * (1.35 + 0.22 * noise(3) + 0.15 * noise(30))
     stains = cv2.GaussianBlur(np.dstack([haematoxylin, eosin]).astype(np.float32), (0, 0), 0.7)
-    light = np.exp(-(stains @ np.stack([_HAEMATOXYLIN, _EOSIN]))) * np.array(GLASS, np.float32)
+    light = np.exp(-(stains @ np.stack([STAIN_MATRIX[0], _EOSIN]))) * np.array(GLASS, np.float32)
 
     pen = np.zeros((height, width), np.uint8)
     stroke = [

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import logging
 import math
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openslide
@@ -18,6 +22,7 @@ from gas_monai.slides.backends.base import Backend
 from gas_monai.slides.backends.cucim import CuCimBackend, cucim_reads
 from gas_monai.slides.backends.openslide import OpenSlideBackend
 from gas_monai.slides.backends.plain import PlainBackend, open_plain
+from gas_monai.slides.images import IN_MEMORY, as_pixels
 from gas_monai.slides.resample import read_padded, resample
 
 COARSEST_MPP = 2.0
@@ -36,6 +41,7 @@ class Slide:
         self.path = path
         self.backend = backend
         self.mpp = mpp
+        self.reader: object = None  # what opened its file; None for an image in memory
         self.width, self.height = backend.level_sizes[0]
         if self.width * self.height > MAX_PIXELS or max(self.width * mpp[0], self.height * mpp[1]) > MAX_SIDE_MM * 1000:
             raise GasError(
@@ -118,13 +124,46 @@ class Slide:
         self.close()
 
 
-def open_slide(path: Path | str, mpp: float | None = None, tile_mpp: float | None = None) -> Slide:
-    """Opens any supported file. `mpp` is used where the file states no scale; `tile_mpp` only for tile images."""
-    path = Path(path)
-    if mpp is not None and not (math.isfinite(mpp) and mpp > 0):
-        raise GasError(f"{path}: --mpp must be a number above 0, not {mpp}.")
-    backend = _open_backend(path)
+@dataclass(frozen=True)
+class SlideReader:
+    """Opens files. cuCIM decodes those that it can, unless `use_cucim` is false; OpenSlide and others take the rest."""
+
+    use_cucim: bool = True
+
+    def __call__(self, path: Path, mpp: float | None = None, tile_mpp: float | None = None) -> Slide:
+        slide = _at_scale(path, _open_backend(path, self.use_cucim), mpp, tile_mpp)
+        slide.reader = self
+        return slide
+
+
+def open_slide(source: Any, mpp: float | None = None, tile_mpp: float | None = None) -> Slide:
+    """Opens any supported file, an OpenSlide handle, a PIL image or an array. The caller's object is left open.
+
+    `mpp` is used where the source states no scale; `tile_mpp` only for tile images.
+    """
+    if isinstance(source, openslide.OpenSlide):
+        # Its file is opened anew, for cuCIM and the synthetic mark. OpenSlide has no public name for it.
+        source = os.fsdecode(source._filename)
+    if isinstance(source, str | os.PathLike):
+        return SlideReader()(Path(source), mpp, tile_mpp)
+    if isinstance(source, openslide.AbstractSlide):
+        source = source.read_region((0, 0), 0, source.dimensions)
+    image = Image.fromarray(as_pixels(source))
+    # An image as it was opened has its file's scale and synthetic mark. One that was resized since would lie.
+    file = getattr(source, "filename", "") if isinstance(source, Image.Image) else ""
+    image.info.update(source.info if file else {})
+    return _at_scale(Path(os.fsdecode(file) or IN_MEMORY), PlainBackend(image), mpp, tile_mpp)
+
+
+def opened(source: Any, mpp: float | None = None) -> AbstractContextManager[Slide]:
+    """`open_slide` for a `with` block, which also takes a slide that is open already, and leaves that one open."""
+    return nullcontext(source) if isinstance(source, Slide) else open_slide(source, mpp)
+
+
+def _at_scale(path: Path, backend: Backend, mpp: float | None, tile_mpp: float | None) -> Slide:
     try:
+        if mpp is not None and not (math.isfinite(mpp) and mpp > 0):
+            raise GasError(f"{path}: --mpp must be a number above 0, not {mpp}.")
         if backend.mpp:
             if mpp and not math.isclose(mpp, backend.mpp[0], rel_tol=0.05):
                 log.warning("%s states %g µm/px, which is used in place of the %g given.", path, backend.mpp[0], mpp)
@@ -133,7 +172,8 @@ def open_slide(path: Path | str, mpp: float | None = None, tile_mpp: float | Non
             slide = Slide(path, backend, (scale, scale))
             if mpp or slide.is_tile:
                 return slide
-        raise MissingScaleError(f"{path}: states no believable scale. Give its µm/px with --mpp (about 0.5 at 20×).")
+        option = "mpp=" if path.name == IN_MEMORY else "--mpp"
+        raise MissingScaleError(f"{path}: states no believable scale. Give its µm/px with {option} (about 0.5 at 20×).")
     except GasError:
         backend.close()
         raise
@@ -141,14 +181,14 @@ def open_slide(path: Path | str, mpp: float | None = None, tile_mpp: float | Non
 
 def slide_from_pixels(pixels: np.ndarray, mpp: float = WORKING_MPP) -> Slide:
     """RGB bytes in memory, treated exactly as the same image in a file would be."""
-    return Slide(Path("the image"), PlainBackend(Image.fromarray(pixels)), (mpp, mpp))
+    return open_slide(pixels, mpp)
 
 
 def is_plain_image(path: Path) -> bool:
     return path.suffix.lower() != ".isyntax" and openslide.OpenSlide.detect_format(path) is None
 
 
-def _open_backend(path: Path) -> Backend:
+def _open_backend(path: Path, use_cucim: bool) -> Backend:
     if not path.is_file():
         raise GasError(f"{path}: no such file.")
     try:
@@ -158,7 +198,7 @@ def _open_backend(path: Path) -> Backend:
             return ISyntaxBackend(path)
         if is_plain_image(path):
             return PlainBackend(open_plain(path))
-        return CuCimBackend(path) if cucim_reads(path) else OpenSlideBackend(path)
+        return CuCimBackend(path) if use_cucim and cucim_reads(path) else OpenSlideBackend(path)
     except GasError:
         raise
     except Exception as error:  # each library has exceptions of its own

@@ -1,14 +1,17 @@
 """Slide → tissue → grid → filtered tiles: the paper's preprocessing, shared by every bundle."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
+from gas_monai.errors import GasError
 from gas_monai.geometry import TILE_PX, WORKING_MPP, Region, TileGrid, in_reading_order
 from gas_monai.parallel import thread_map
 from gas_monai.slides.filters import TileFilter, Verdict
-from gas_monai.slides.reader import Slide
+from gas_monai.slides.reader import Slide, SlideReader
+from gas_monai.slides.roi import Roi
 from gas_monai.slides.tissue import Tissue, TissueFinder
 
 
@@ -27,21 +30,51 @@ class Tiler:
     mpp: float = WORKING_MPP
     tile_px: int = TILE_PX
     min_coverage: float = 0.1
-    tissue_finder: TissueFinder = field(default_factory=TissueFinder)
-    tile_filter: TileFilter = field(default_factory=TileFilter)
+    tissue_finder: Callable[[Slide], Tissue] = field(default_factory=TissueFinder)
+    tile_filter: Callable[[np.ndarray, float, float], Verdict] = field(default_factory=TileFilter)
+    reader: Callable[[Path, float | None, float | None], Slide] = field(default_factory=SlideReader)
+    roi: Roi | None = None
 
-    def __call__(self, slide: Slide) -> "Tiling":
+    def open(self, path: Path, mpp: float | None = None, tile_mpp: float | None = None) -> Slide:
+        slide = self.reader(path, mpp, tile_mpp)
+        slide.reader = self.reader
+        return slide
+
+    def __call__(self, source: "Slide | Tiling") -> "Tiling":
+        """From another bundle's tiling, it takes over what it would find the same."""
+        slide = source.slide if isinstance(source, Tiling) else source
+        if slide.reader is not None and slide.reader != self.reader:
+            slide = self.open(slide.path, slide.mpp[0])
         grid = slide.grid(self.mpp, self.tile_px)
+        if isinstance(source, Tiling) and (source.slide, source.tiler.tissue_finder) == (slide, self.tissue_finder):
+            return Tiling(self, slide, grid, source.section)
         return Tiling(self, slide, grid, self.tissue_finder(slide))
 
 
 class Tiling:
-    """One slide's tissue tiles. Conversion and scoring take them all; training and classifying take those kept."""
+    """One slide's tissue tiles. Conversion and scoring take them all; training and classifying take those kept.
 
-    def __init__(self, tiler: Tiler, slide: Slide, grid: TileGrid, tissue: Tissue) -> None:
-        self.tiler, self.slide, self.grid, self.tissue = tiler, slide, grid, tissue
+    `section` is all of the slide's tissue, and `tissue` the part of it inside the region of interest.
+    """
+
+    def __init__(self, tiler: Tiler, slide: Slide, grid: TileGrid, section: Tissue) -> None:
+        self.tiler, self.slide, self.grid = tiler, slide, grid
+        self.section = self.tissue = tissue = section
+        if tiler.roi:
+            inside = self.inside_roi(Region(0, 0, *section.mask.shape[::-1]), section.mpp)
+            self.tissue = tissue = replace(section, mask=section.mask & inside)
+            if not tissue.mask.any():
+                raise GasError(
+                    f"{slide.path}: has no tissue inside the region of interest. Check that it was drawn on this "
+                    f"slide, which is {slide.width} × {slide.height} px."
+                )
         self._coverage = tissue.coverage(grid)
         self.regions = [grid.tile(row, column).clipped(grid.bounds) for row, column in np.argwhere(self._coverage)]
+
+    def inside_roi(self, region: Region, mpp: float) -> np.ndarray:
+        """Which pixels of a region, given at `mpp`, lie in the region of interest."""
+        assert self.tiler.roi
+        return self.tiler.roi.mask(region, (mpp / self.slide.mpp[0], mpp / self.slide.mpp[1]))
 
     def tissue_share(self, region: Region) -> float:
         """How much of a full tile this one's tissue would fill; of the image, if that is smaller than a tile."""

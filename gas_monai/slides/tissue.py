@@ -10,6 +10,7 @@ import numpy as np
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region, TileGrid
+from gas_monai.slides.colours import DENSITY
 from gas_monai.slides.reader import Slide
 from gas_monai.slides.resample import resample
 
@@ -147,7 +148,7 @@ def _glass_colour(overview: np.ndarray, texture: np.ndarray) -> tuple[float, flo
 
 def _ink(balanced: np.ndarray) -> np.ndarray:
     """Colours that no mix of haematoxylin and eosin gives, judged by optical density."""
-    red, green, blue = cv2.split(cv2.LUT(balanced, -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)))
+    red, green, blue = cv2.split(cv2.LUT(balanced, DENSITY))
     green_or_blue = (red > 0.15) & ((green < 0.72 * red) | ((green < red) & (blue < 0.33 * green)))
     black = (red > 0.9) & (np.abs(green - red) < 0.08 * red) & (blue > 0.86 * red)
     scarlet = (green > 1.3) & (blue > 0.82 * green) & (red < 0.22 * green)

@@ -1,26 +1,32 @@
 """Trained slide classifiers: one model, or a cross-validation's fold models as an ensemble."""
 
+import copy
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
+from gas_monai.data.bags import Bag, comparable
 from gas_monai.errors import GasError
 from gas_monai.files import read_record
-from gas_monai.networks.clam import Clam, pack
+from gas_monai.networks.clam import Clam, Ensemble, pack
 from gas_monai.runtime.devices import pick_device
+from gas_monai.runtime.encoding import Steps, Transform
 from gas_monai.runtime.weights import Weights
 from gas_monai.stats.classification import Predictions
-from gas_monai.support.bags import Bag
-from gas_monai.support.cohort import BagCohort
+from gas_monai.support.cohort import UNTRAINED_CLASSES, UNTRAINED_WIDTH, BagCohort
 from gas_monai.tables.manifest import Entry
 
 CROSSVAL_RECORD = "crossval.json"
 _TILES_AT_ONCE = 4096
+_ATTENDING = threading.Lock()  # a hook on a shared network would see another thread's pass
 
 
 @dataclass(frozen=True)
@@ -38,45 +44,106 @@ class SlidePrediction:
         return self.attention / self.attention.max()
 
 
+class TrainedModels:
+    """The weights of one classifier or of every fold. The shipped bundle has none, yet MONAI can inspect it."""
+
+    def __init__(self, source: str | Path) -> None:
+        self.members = [Weights(member, "gas_support") for member in _member_sources(source)]
+        self.sha256 = hashlib.sha256("".join(member.sha256 for member in self.members).encode()).hexdigest()
+        self.shape = (
+            self.members[0].card["network"] if self.members else Clam(UNTRAINED_WIDTH, UNTRAINED_CLASSES).config
+        )
+
+    def require(self) -> Weights:
+        """The first of them."""
+        if not self.members:
+            raise GasError(
+                "No diagnostic weights are shipped. Train a classifier with `gas crossval`, and name it with --weights."
+            )
+        return self.members[0]
+
+    def load_into(self, network: nn.Module) -> nn.Module | None:
+        """A copy of `network` for each model. Without any there is no network, since random weights must never run."""
+        copies = [member.load_into(copy.deepcopy(network)) for member in self.members]
+        return Ensemble(copies).eval() if len(copies) > 1 else next(iter(copies), None)
+
+
+def _member_sources(weights: str | Path) -> list[str | Path]:
+    folder = Path(weights)
+    if record := read_record(folder / CROSSVAL_RECORD):
+        if not record.get("finished"):
+            raise GasError(f"{weights}: this cross-validation did not finish. Run `gas crossval` again to complete it.")
+        return [folder / name for name in record["models"]]
+    is_bundles_own = folder.name == "models" and (folder.parent / "configs").is_dir()
+    return [] if is_bundles_own and not (folder / "model.pt").exists() else [weights]
+
+
 class Classifier:
-    def __init__(self, weights: str | Path, device: torch.device | str = "auto") -> None:
-        members = [Weights(source, "gas_support") for source in _member_sources(weights)]
-        self.device = pick_device(device)
-        self.networks = [member.load_into(Clam(**member.card["network"])).to(self.device) for member in members]
-        self.classes, self.origin = self.networks[0].classes, members[0].card["origin"]
-        self.saw_generated = bool(self.origin.get("generator")) or self.origin["domain"] == "generated"
-        self.weights_sha256 = hashlib.sha256("".join(member.sha256 for member in members).encode()).hexdigest()
+    """Takes a bag through the steps of Support's inference.json."""
+
+    def __init__(
+        self,
+        trained: TrainedModels,
+        network: nn.Module | None,
+        preprocessing: Transform,
+        inferer: Callable[..., Tensor],
+        postprocessing: Transform,
+        device: torch.device | str = "auto",
+        edits: str = "",
+    ) -> None:
+        self.trained, self.weights_sha256, self.edits = trained, trained.sha256, edits
+        self.device, self.steps = pick_device(device), Steps(preprocessing, inferer, postprocessing)
+        self.network: Any = None if network is None else network.to(self.device)
+        self.networks: list[Any] = list(network.members) if isinstance(network, Ensemble) else [network]
+
+    @property
+    def origin(self) -> Mapping[str, Any]:
+        """How its training features were made."""
+        return comparable(self.trained.require().card["origin"])
+
+    @property
+    def classes(self) -> list[str]:
+        self.trained.require()
+        return list(self.networks[0].classes)
+
+    @property
+    def saw_generated(self) -> bool:
+        return bool(self.origin.get("generator")) or self.origin["domain"] == "generated"
 
     def require_origin(self, origin: Mapping[str, Any], name: object) -> None:
         """Refuses features made unlike those trained on. A model of FFPE is meant to meet converted slides."""
-        for key in ("feature_width", "encoder", "mpp", "tile_px", *["generator"] * (self.origin["domain"] != "ffpe")):
-            if key in origin and key in self.origin and origin[key] != self.origin[key]:
+        origin, own = comparable(origin), self.origin
+        for key in (
+            "feature_width",
+            "encoder",
+            "mpp",
+            "tile_px",
+            "pipeline",
+            *["generator"] * (own["domain"] != "ffpe"),
+        ):
+            if key in origin and key in own and origin[key] != own[key]:
                 raise GasError(
                     f"{name}: the {key} of its features is {origin[key] or 'none'}, but the classifier was trained on "
-                    f"{self.origin[key] or 'none'}. Extract them as its training features were."
+                    f"{own[key] or 'none'}. Extract them as its training features were."
                 )
 
     @torch.inference_mode()
     def __call__(self, bag: Bag, name: object = "the bag") -> SlidePrediction:
         self.require_origin({**bag.origin, "feature_width": bag.features.shape[1]}, name)
-        packed = pack([torch.from_numpy(bag.features)]).to(self.device)
-        outputs = [network.packed(packed) for network in self.networks]
-        probabilities = torch.stack([output.logits[0].double().softmax(0) for output in outputs]).mean(0)
-        attention = torch.stack([output.attention[0].softmax(1) for output in outputs]).mean(0)
+        inputs, scores = self.steps.inputs([bag.features]).to(self.device), list[Tensor]()
+        with _ATTENDING, ExitStack() as hooks:
+            # An inferer returns only the probabilities, so attention is read off the layer that scores the tiles.
+            for network in self.networks:
+                hooks.enter_context(network.branches.register_forward_hook(lambda _, __, out: scores.append(out[0])))
+            probabilities = np.asarray(self.steps.outputs(inputs, self.network)[0], float)
+        if probabilities.shape != (len(self.classes),) or {len(tiles) for tiles in scores} != {len(bag.features)}:
+            raise GasError(
+                f"{name}: the steps of Support's inference.json must show the network every tile, for the attention "
+                "map, and end with a probability for each class."
+            )
+        attention = torch.stack(scores).softmax(1).mean(0).T
         branch = min(int(probabilities.argmax()), len(attention) - 1)
-        return SlidePrediction(self.classes, probabilities.cpu().numpy(), attention[branch].cpu().numpy())
-
-
-def _member_sources(weights: str | Path) -> list[str | Path]:
-    if record := read_record(Path(weights) / CROSSVAL_RECORD):
-        if not record.get("finished"):
-            raise GasError(f"{weights}: this cross-validation did not finish. Run `gas crossval` again to complete it.")
-        return [Path(weights) / folder for folder in record["models"]]
-    if Path(weights).parts[-2:] == ("gas_support", "models") and not (Path(weights) / "model.pt").exists():
-        raise GasError(
-            "No diagnostic weights are shipped. Train a classifier with `gas crossval`, and name it with --weights."
-        )
-    return [weights]
+        return SlidePrediction(self.classes, probabilities, attention[branch].cpu().numpy())
 
 
 @torch.no_grad()

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.sampling import open_entry
+from gas_monai.data.bags import Bag, read_bag
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive
 from gas_monai.geometry import Region, TileGrid
 from gas_monai.jobs.records import companion_records, once, recipe, refuse_others_tables
 from gas_monai.slides.maps import BLUE, ORANGE, Annotation, captioned, heat_map, save_picture_of, write_geojson
+from gas_monai.slides.reader import Slide
 from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.tissue import Tissue
-from gas_monai.support.bags import Bag, read_bag
 from gas_monai.support.classifier import Classifier, SlidePrediction
 from gas_monai.support.features import FeatureExtractor
 from gas_monai.tables.inputs import BAG_SUFFIXES
@@ -53,13 +53,13 @@ class AttendedSlide:
             for region, value in values
         ]
 
-    def top_tiles(self, tiling: Tiling) -> np.ndarray:
+    def top_tiles(self, slide: Slide) -> np.ndarray:
         """From the slide as scanned, even where the classifier saw it converted."""
         panels = [captioned(np.empty((0, 0, 3), np.uint8), "", 320)] * _TOP_TILES
         for rank, index in enumerate(np.argsort(-self.prediction.attention)[:_TOP_TILES]):
             box, full = self.grid.level0(self.regions[index]), self.grid.tile(*self.grid.index(self.regions[index]))
             caption = f"{rank + 1}. x {box.x}, y {box.y}: {self.prediction.attention[index]:.1%}"
-            panels[rank] = captioned(resized(tiling.slide.read(full, self.grid.mpp), 320), caption, 320)
+            panels[rank] = captioned(resized(slide.read(full, self.grid.mpp), 320), caption, 320)
         return np.vstack([np.hstack(panels[:4]), np.hstack(panels[4:])])
 
 
@@ -80,7 +80,8 @@ class SlideClassifier:
         self.classifier, self.extractor = classifier, extractor
         classifier.require_origin(extractor.origin(converted=True), "The slide")
 
-    def __call__(self, tiling: Tiling, converted: bool) -> tuple[AttendedSlide, Bag]:
+    def __call__(self, source: Slide | Tiling, converted: bool) -> tuple[AttendedSlide, Bag]:
+        tiling = self.extractor.tile(source)
         regions, bag = self.extractor(tiling, converted)
         return AttendedSlide(self.classifier(bag, tiling.slide.path), regions, tiling.grid, tiling.tissue), bag
 
@@ -104,8 +105,12 @@ def has_slides(entries: Sequence[Entry]) -> bool:
 class ClassifyJob:
     """`slides` may be None where every input is a bag, so that no encoder is loaded."""
 
-    def __init__(self, classifier: Classifier, slides: SlideClassifier | None, output: str | Path) -> None:
+    def __init__(
+        self, classifier: Classifier, slides: SlideClassifier | None, output: str | Path, roi: object = None
+    ) -> None:
         self.classifier, self.slides, self.folder = classifier, slides, Path(output).absolute()
+        self._has_roi = roi is not None
+        self._model = {"weights_sha256": classifier.weights_sha256, "classifier_edits": classifier.edits or None}
         refuse_others_tables(self.folder, _RECORD, "predictions.csv")
 
     def outputs(self, entry: Entry) -> list[Path]:
@@ -116,25 +121,26 @@ class ClassifyJob:
         record, *maps = self.outputs(entry)
         bag_path = _bag_path(entry)
         if bag_path:
-            made_from = recipe(Entry("", "", bag_path), Tiler())
+            if self._has_roi:
+                raise GasError(f"{bag_path}: is a bag, and --roi limits slides. Give it to `gas features` instead.")
+            made_from = recipe(Entry("", "", bag_path), Tiler(), "")
         else:
             assert self.slides
             extractor = self.slides.extractor
-            made_from = recipe(entry, extractor.tiler) | extractor.origin(extractor.converts(entry), entry.file)
+            origin = extractor.origin(extractor.converts(entry), entry.file)
+            made_from = recipe(entry, extractor.tiler, extractor.edits) | origin
 
         def work() -> Mapping[str, Any]:
             return self._classify_bag(bag_path, *maps[:2]) if bag_path else self._classify_slide(entry, *maps)
 
         row = {"slide_id": entry.slide_id, "case_id": entry.case_id, "fold": entry.fold, "label": entry.label}
-        made_from["weights_sha256"] = self.classifier.weights_sha256
-        return once(bag_path or entry.file, record, made_from, maps, work, row=row)
+        return once(bag_path or entry.file, record, made_from | self._model, maps, work, row=row)
 
     def _classify_slide(self, entry: Entry, picture: Path, geojson: Path, top_tiles: Path) -> dict[str, Any]:
         assert self.slides
-        with open_entry(entry) as slide:
-            tiling = self.slides.extractor.tiler(slide)
-            attended, bag = self.slides(tiling, self.slides.extractor.converts(entry))
-            save_picture_of(entry.file, top_tiles, attended.top_tiles(tiling))
+        with self.slides.extractor.tiler.open(entry.file, entry.mpp) as slide:
+            attended, bag = self.slides(slide, self.slides.extractor.converts(entry))
+            save_picture_of(entry.file, top_tiles, attended.top_tiles(slide))
         return self._write_maps(entry.file, attended, bag, picture, geojson)
 
     def _classify_bag(self, path: Path, picture: Path, geojson: Path) -> dict[str, Any]:
@@ -166,7 +172,7 @@ class ClassifyJob:
 
     def finish(self, done: object) -> None:
         with exclusive(self.folder / "predictions.csv"):
-            records = companion_records(self.folder, _RECORD, weights_sha256=self.classifier.weights_sha256).values()
+            records = companion_records(self.folder, _RECORD, **self._model).values()
             rows = (
                 Prediction(**record["row"], probabilities=list(record["probabilities"].values())) for record in records
             )

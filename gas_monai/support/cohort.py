@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from gas_monai.data.bags import comparable, read_bag
 from gas_monai.errors import GasError
 from gas_monai.networks.clam import PackedBags, pack
-from gas_monai.support.bags import read_bag
 from gas_monai.tables.folds import fold_names, with_folds
 from gas_monai.tables.inputs import BAG_SUFFIXES, find_manifest, split_for_training
 from gas_monai.tables.manifest import Entry, read_manifest, stem
 from gas_monai.tables.table import column_key
 
+# The shape of a network that has no data yet, which MONAI may still inspect.
+UNTRAINED_WIDTH, UNTRAINED_CLASSES = 384, ("negative", "positive")
 _TILES_A_STEP = 50_000
 _MIN_STEPS_AN_EPOCH = 20
 
@@ -46,11 +48,14 @@ def find_bag(entry: Entry, folder: Path | None) -> Path:
 
 
 class BagCohort:
-    """`train_on` lists the domains that the task may train on; `test_on`, those it is tested on if they differ."""
+    """`train_on` lists the domains that the task may train on; `test_on`, those it is tested on if they differ.
+
+    Without a `dataset_dir` it is empty, so that MONAI can inspect the bundle.
+    """
 
     def __init__(
         self,
-        dataset_dir: str,
+        dataset_dir: str | None,
         features_dir: str | None = None,
         classes: Sequence[str] | None = None,
         train_on: Sequence[str] | str | None = None,
@@ -59,11 +64,17 @@ class BagCohort:
         seed: int = 0,
         cache_gib: float = 1.5,
     ) -> None:
+        self._folds, self._seed, self._room = folds, seed, int(cache_gib * 2**30)
+        self._cache: dict[Path | None, torch.Tensor] = {}
+        self.sizes: dict[Path | None, int] = {}
+        self.entries: list[Entry] = []
+        self.origin: dict[str, Any] = {"feature_width": UNTRAINED_WIDTH}
+        self.classes, self.domain = list(classes or UNTRAINED_CLASSES), ""
+        if dataset_dir is None:
+            return
         dataset = Path(dataset_dir)
         if (manifest := dataset / "bags.csv" if (dataset / "bags.csv").is_file() else find_manifest(dataset)) is None:
             raise GasError(f"{dataset}: holds no manifest. Name the bags.csv that `gas features` wrote.")
-        self._folds, self._seed, self._room = folds, seed, int(cache_gib * 2**30)
-        self._cache: dict[Path | None, torch.Tensor] = {}
         entries = read_manifest(manifest)
         if unlabelled := [entry for entry in entries if not entry.label]:
             raise GasError(f"{manifest}: {unlabelled[0].slide_id} has no label. Fill it in or remove the row.")
@@ -90,7 +101,6 @@ class BagCohort:
             raise GasError(
                 f"{manifest}: the slide {repeated[0][0]} appears more than once. Keep one row for each slide."
             )
-        self.sizes: dict[Path | None, int] = {}
         self.origin = self._survey()
 
     def _survey(self) -> dict[str, Any]:
@@ -103,7 +113,7 @@ class BagCohort:
             if bag.features.nbytes <= self._room:
                 self._cache[entry.features] = torch.from_numpy(bag.features)
                 self._room -= bag.features.nbytes
-            origin = {**bag.origin, "feature_width": bag.features.shape[1]}
+            origin = {**comparable(bag.origin), "feature_width": bag.features.shape[1]}
             if entry.domain and "generator" in origin and bool(origin["generator"]) != (entry.domain == "generated"):
                 raise GasError(
                     f"{entry.features}: was {'' if origin['generator'] else 'not '}converted, "
@@ -166,7 +176,8 @@ class BagSplit:
         )
         where = "" if test_fold is None else f" for fold {test_fold}"
         for name, part in (("training", self.training), ("validation", self.validation)):
-            if absent := [label for label in cohort.classes if all(entry.label != label for entry in part)]:
+            absent = [label for label in cohort.classes if all(entry.label != label for entry in part)]
+            if absent and cohort.entries:
                 raise GasError(
                     f"The {name} split{where} has no {absent[0]} slide, and needs every class. Add patients."
                 )
@@ -196,6 +207,8 @@ class BagSplit:
 
     def moments(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Mean and deviation of each feature, over a sample of each training bag."""
+        if not self.training:
+            return torch.tensor(0.0), torch.tensor(1.0)
         per_bag = max(20_000 // len(self), 1)
         bags = map(self.cohort.features, self.training)
         sample = torch.cat([bag[:: -(-len(bag) // per_bag)].clone() for bag in bags])

@@ -1,84 +1,127 @@
 """Slide → kept tiles → optionally the generator, in memory → a bag of features."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from gas_monai.data.sampling import tile_view
+from gas_monai.data.bags import Bag, bag_of
 from gas_monai.errors import GasError
-from gas_monai.generation.conversion import Conversion, Converter
-from gas_monai.geometry import Region, in_reading_order
-from gas_monai.networks.encoders import TileEncoder, encoder_identity
+from gas_monai.geometry import Region, bounding, in_reading_order
+from gas_monai.networks.encoders import encoder_identity
 from gas_monai.progress import progress_bar
 from gas_monai.runtime.devices import network_map
-from gas_monai.runtime.encoding import BatchRunner
+from gas_monai.runtime.encoding import BatchRunner, Steps, Transform
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.marks import generator_of
-from gas_monai.slides.tiling import Tile, Tiler, Tiling
+from gas_monai.slides.reader import Slide
+from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.writer import BLOCK_PX
-from gas_monai.support.bags import Bag, bag_of
 from gas_monai.tables.manifest import Entry
 
 
+class SlideConversion(Protocol):
+    def pair_on(self, tiling: Tiling, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        """Scanned and generated pixels of a region of this tiling."""
+
+
+class SlideConverter(Protocol):
+    """What Support needs of Generation, which its config passes in."""
+
+    name: str
+
+    def open(self, source: Slide | Tiling) -> SlideConversion: ...
+
+
 class FeatureExtractor:
-    """With a `converter`, the features are those of generated tiles."""
+    """Takes a slide through the steps of features.json. With a `converter`, the features are of generated tiles."""
 
     def __init__(
         self,
         encoder: str,
+        network: nn.Module,
         tiler: Tiler,
-        converter: Converter | None = None,
+        slide_preprocessing: Transform,
+        tile_filters: Transform,
+        preprocessing: Transform,
+        inferer: Callable[..., Tensor],
+        postprocessing: Transform,
+        converter: SlideConverter | None = None,
         device: torch.device | str = "auto",
         precision: str = "auto",
+        edits: str = "",
     ) -> None:
-        self.tiler, self.converter = tiler, converter
-        self.runner = BatchRunner(TileEncoder(str(encoder)), device, precision)
+        self.tiler, self.converter, self.edits = tiler, converter, edits
+        self._slide_preprocessing, self._tile_filters = slide_preprocessing, tile_filters
+        self.runner = BatchRunner(network, device, precision, Steps(preprocessing, inferer, postprocessing))
         self._identity = encoder_identity(str(encoder))
 
     def origin(self, converted: bool, source: Path = Path()) -> dict[str, Any]:
-        generator = self.converter.weights_sha256 if converted and self.converter else generator_of(source)
-        return {"encoder": self._identity, "generator": generator, "mpp": self.tiler.mpp, "tile_px": self.tiler.tile_px}
+        generator = self.converter.name if converted and self.converter else generator_of(source)
+        unusual = {"edits": self.edits, "roi": self.tiler.roi and self.tiler.roi.digest}
+        return {
+            "encoder": self._identity,
+            "generator": generator,
+            "mpp": self.tiler.mpp,
+            "tile_px": self.tiler.tile_px,
+            **{key: value for key, value in unusual.items() if value},
+        }
 
     def converts(self, entry: Entry) -> bool:
         """Only frozen slides are converted."""
         return self.converter is not None and entry.domain in ("", "frozen") and not generator_of(entry.file)
 
-    def encode(self, tiles: Iterable[Tile], converted: bool) -> dict[Region, np.ndarray]:
-        """The features of those tiles that the filters keep."""
-        kept = [tile for tile in tiles if tile.verdict is Verdict.KEPT]
-        images = (tile.converted if converted and tile.converted is not None else tile.pixels for tile in kept)
-        views = [tile_view(image, self.tiler.tile_px, self.runner.network.input_px) for image in images]
-        return dict(zip((tile.region for tile in kept), self.runner(views), strict=True)) if kept else {}
+    def tile(self, source: Slide | Tiling) -> Tiling:
+        """The tiles that have enough tissue to be worth reading."""
+        item = self._slide_preprocessing({"image": source})
+        tiling: Tiling = item["tiling"]
+        tiling.regions = [r for r in item["regions"] if tiling.tissue_share(r) >= tiling.tiler.min_coverage]
+        return tiling
+
+    def encode(
+        self, tiling: Tiling, tiles: Iterable[tuple[Region, np.ndarray, np.ndarray]]
+    ) -> dict[Region, np.ndarray]:
+        """The features of those tiles that the filters keep. Each comes as scanned, to judge, and as to be encoded."""
+        scales = {"source_mpp": max(tiling.slide.mpp), "mpp": tiling.grid.mpp}
+        kept = {
+            region: shown
+            for region, scanned, shown in tiles
+            if self._tile_filters({"image": scanned, **scales}).get("verdict", Verdict.KEPT) == Verdict.KEPT
+        }
+        return dict(zip(kept, self.runner(kept.values()), strict=True)) if kept else {}
 
     def collect(self, tiling: Tiling, features: dict[Region, np.ndarray], converted: bool) -> tuple[list[Region], Bag]:
         if not (regions := [region for region in tiling.regions if region in features]):
             raise GasError(
                 f"{tiling.slide.path}: every tile is background or blurred, so there is nothing to classify."
             )
-        return regions, bag_of(
-            tiling.grid,
-            regions,
-            np.stack([features[region] for region in regions]),
-            self.origin(converted, tiling.slide.path),
-        )
+        values = np.stack([features[region] for region in regions])
+        if values.ndim != 2:
+            raise GasError(f"The steps of features.json must give a vector for each tile, not {values.shape[1:]}.")
+        return regions, bag_of(tiling.grid, regions, values, self.origin(converted, tiling.slide.path))
 
     def __call__(self, tiling: Tiling, converted: bool) -> tuple[list[Region], Bag]:
-        conversion = Conversion(self.converter, tiling) if converted and self.converter else None
+        conversion = self.converter.open(tiling) if converted and self.converter else None
+        blocks: defaultdict[Region, list[Region]] = defaultdict(list)
+        for region in tiling.regions:
+            blocks[Region(region.x, region.y, 1, 1).aligned(BLOCK_PX)].append(region)
 
-        def process(block: Region) -> tuple[int, dict[Region, np.ndarray]]:
+        def process(regions: list[Region]) -> tuple[int, dict[Region, np.ndarray]]:
             if conversion:
-                tiles = tiling.cut(block, *conversion.pair(block))
+                whole = bounding(regions)
+                scanned, shown = conversion.pair_on(tiling, whole)
+                tiles = [(r, scanned[r.within(whole)], shown[r.within(whole)]) for r in regions]
             else:
-                tiles = [tiling.read(r) for r in block.split(tiling.grid.tile_px) if tiling.tissue_share(r) > 0]
-            return len(tiles), self.encode(tiles, converted)
+                tiles = [(r, pixels := tiling.slide.read(r, tiling.grid.mpp), pixels) for r in regions]
+            return len(tiles), self.encode(tiling, tiles)
 
-        blocks = {region.aligned(BLOCK_PX).clipped(tiling.grid.bounds) for region in tiling.regions}
         features: dict[Region, np.ndarray] = {}
         with progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance:
-            for count, part in network_map(process, in_reading_order(blocks)):
+            for count, part in network_map(process, (blocks[block] for block in in_reading_order(blocks))):
                 features |= part
                 advance(count)
         return self.collect(tiling, features, converted)

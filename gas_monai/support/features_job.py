@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gas_monai.data.sampling import open_entry
+from gas_monai.data.bags import refuse_to_replace, write_bag
 from gas_monai.files import exclusive
 from gas_monai.jobs.records import once, recipe, refuse_others_tables
 from gas_monai.slides.marks import is_synthetic
-from gas_monai.support.bags import refuse_to_replace, write_bag
 from gas_monai.support.features import FeatureExtractor
 from gas_monai.tables.manifest import Entry, stem
 from gas_monai.tables.table import Table, read_table, write_table
@@ -35,12 +34,12 @@ class FeaturesJob:
 
         def work() -> dict[str, Any]:
             refuse_to_replace(path, with_features=True)
-            with open_entry(entry) as slide:
-                regions, bag = extractor(extractor.tiler(slide), converted)
+            with extractor.tiler.open(entry.file, entry.mpp) as slide:
+                regions, bag = extractor(extractor.tile(slide), converted)
             write_bag(path, bag)
             return {"tiles": len(regions), "feature_width": bag.features.shape[1]}
 
-        made_from = recipe(entry, extractor.tiler, precision=extractor.runner.precision)
+        made_from = recipe(entry, extractor.tiler, extractor.edits, precision=extractor.runner.precision)
         return once(entry.file, record, made_from | extractor.origin(converted, entry.file), [path], work)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:

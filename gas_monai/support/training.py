@@ -14,6 +14,7 @@ from gas_monai.files import exclusive, fingerprint, read_record, write_json
 from gas_monai.networks.clam import Clam
 from gas_monai.report.comparison import as_arrays
 from gas_monai.report.page import format_figure
+from gas_monai.runtime.encoding import Transform
 from gas_monai.stats.classification import Predictions, point_metrics
 from gas_monai.support.classifier import CROSSVAL_RECORD, Classifier, predict_entries
 from gas_monai.support.cohort import BagCohort, BagSplit
@@ -21,6 +22,9 @@ from gas_monai.tables.folds import fold_names
 from gas_monai.tables.manifest import Entry
 from gas_monai.tables.predictions import Prediction, write_predictions
 from gas_monai.training.tracking import TrackedRun
+
+Rows = dict[str, list[Prediction]]
+_PER_FOLD = {"test_fold": None, "output_dir": None, "resume": False, "tracking_dir": None, "parent_run_id": None}
 
 log = logging.getLogger(__name__)
 
@@ -33,25 +37,45 @@ class BagValidation:
         return {"validation": predict_entries(self._network, self._split.cohort, self._split.validation)}
 
 
-def predict_rows(classifier: Classifier, cohort: BagCohort, entries: Sequence[Entry]) -> dict[str, list[Prediction]]:
-    """Predictions for each domain that the task is tested on."""
-    rows = {}
-    for domain in cohort.test_domains:
-        if chosen := [entry for entry in entries if entry.domain == domain]:
-            members = [predict_entries(network, cohort, chosen).probabilities for network in classifier.networks]
-            rows[domain] = [
-                Prediction(e.slide_id, e.case_id, e.fold, e.label, p)
-                for e, p in zip(chosen, np.mean(members, 0), strict=True)
-            ]
-    return rows
+class TestedBags:
+    """The bags that a classifier is tested on, as a dataset of `image` and `label`.
+
+    By default they are the manifest's test split, or every row if it names no splits.
+    """
+
+    def __init__(
+        self, classifier: Classifier, cohort: BagCohort, transform: Transform, entries: Sequence[Entry] | None = None
+    ) -> None:
+        classifier.require_origin(cohort.origin, cohort.entries[0].features)
+        if entries is None:
+            has_splits = any(entry.split for entry in cohort.entries)
+            entries = [entry for entry in cohort.entries if entry.split == "test" or not has_splits]
+        self.entries = [entry for entry in entries if entry.domain in cohort.test_domains]
+        self._classes, self._cohort, self._transform = classifier.classes, cohort, transform
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        entry = self.entries[index]
+        features = self._cohort.features(entry).numpy()
+        return self._transform({"image": features, "label": self._classes.index(entry.label)})
+
+    def by_domain(self, probabilities: Sequence[np.ndarray]) -> Rows:
+        """What an evaluator predicted for them, for each domain that the task is tested on."""
+        rows: Rows = {domain: [] for domain in self._cohort.test_domains}
+        for entry, values in zip(self.entries, probabilities, strict=True):
+            rows[entry.domain].append(Prediction(entry.slide_id, entry.case_id, entry.fold, entry.label, list(values)))
+        return {domain: found for domain, found in rows.items() if found}
 
 
 def write_test_report(
-    folder: Path, title: str, classes: Sequence[str], rows: Mapping[str, Sequence[Prediction]]
+    output: str | Path, title: str, classes: Sequence[str], rows: Mapping[str, Sequence[Prediction]]
 ) -> dict[str, Any]:
     """`predictions.csv` holds the first domain; where there are several, each also has a table of its own."""
     from gas_monai.report.classifier import write_classifier_report
 
+    folder = Path(output)
     if not rows:
         raise GasError("There is no slide to test on. Check the `split` and `domain` columns against the task.")
     write_predictions(folder / "predictions.csv", classes, next(iter(rows.values())))
@@ -78,28 +102,34 @@ def write_test_report(
     return results
 
 
-class BagEvaluation:
-    """Tests a trained classifier on the manifest's test split, or on every row if it names no splits."""
+def _without_places(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in ("dataset_dir", "features_dir", "bundle_root")}
 
-    def __init__(self, classifier: Classifier, cohort: BagCohort, output: str | Path) -> None:
-        self.classifier, self.cohort, self.folder = classifier, cohort, Path(output)
 
-    def run(self) -> dict[str, Any]:
-        entries = self.cohort.entries
-        self.classifier.require_origin(self.cohort.origin, entries[0].features)
-        tested = (
-            [entry for entry in entries if entry.split == "test"] if any(entry.split for entry in entries) else entries
-        )
-        rows = predict_rows(self.classifier, self.cohort, tested)
-        return write_test_report(self.folder, "Classifier evaluation", self.classifier.classes, rows)
+def _inputs_hash(slides: object, config: Mapping[str, Any]) -> str:
+    return hashlib.sha256(repr((slides, _without_places(config))).encode()).hexdigest()
+
+
+def _is_upgrade(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Whether `old` is a config of 0.1.0 whose plain settings are those of `new`."""
+    settings = {
+        key: value
+        for key, value in _without_places(old).items()
+        if not isinstance(value, dict) and "$" not in str(value)
+    }
+    return "gas_monai.engines." in str(old) and all(new.get(key) == value for key, value in settings.items())
 
 
 def cross_validate(
-    cohort: BagCohort, config: Mapping[str, Any], output: Path, train_fold: Callable[..., Path]
+    cohort: BagCohort,
+    config: Mapping[str, Any],
+    output: Path,
+    train_fold: Callable[..., Path],
+    test_fold: Callable[[Path, list[Entry]], Rows],
 ) -> dict[str, Any]:
     """Trains and tests each fold, as MLflow runs under one parent. A rerun carries on where it stopped.
 
-    `train_fold` runs the bundle's training with the overrides that it is given.
+    `train_fold` runs the bundle's training with the overrides that it is given, and `test_fold` its evaluation.
     """
     folds = fold_names(cohort.folded)
     if not cohort.test_domains:
@@ -110,20 +140,21 @@ def cross_validate(
     slides = [
         (e.slide_id, e.case_id, e.label, e.fold, fingerprint(e.features, False)) for e in cohort.folded if e.features
     ]
-    settings = {
-        key: value for key, value in config.items() if key not in ("dataset_dir", "features_dir", "bundle_root")
-    }
-    inputs = hashlib.sha256(repr((slides, settings)).encode()).hexdigest()
+    inputs = _inputs_hash(slides, config)
 
     with exclusive(output / CROSSVAL_RECORD):
         record = read_record(output / CROSSVAL_RECORD)
-        if record.get("inputs", inputs) != inputs:
+        began_with = read_record(output / folders[0] / "run.json").get("config", {}) | _PER_FOLD
+        # A run of 0.1.0 has the same settings in a config that names other classes.
+        is_same_run = record.get("inputs") == _inputs_hash(slides, began_with) and _is_upgrade(began_with, config)
+        if record.get("inputs", inputs) != inputs and not is_same_run:
             raise GasError(f"{output}: holds a cross-validation of other data or settings. Choose another folder.")
         with TrackedRun(output, "gas_support", output.name, record.get("mlflow_run_id")).active() as parent:
             parent.log_config(config)
+            inputs = record.get("inputs", inputs)
             record = {"format": 1, "inputs": inputs, "mlflow_run_id": parent.id, "models": folders, "finished": False}
             write_json(output / CROSSVAL_RECORD, record)
-            rows: dict[str, list[Prediction]] = {domain: [] for domain in cohort.test_domains}
+            rows: Rows = {domain: [] for domain in cohort.test_domains}
             for fold, folder in zip(folds, folders, strict=True):
                 resume = (output / folder / "run.json").exists()
                 trained = train_fold(
@@ -134,7 +165,7 @@ def cross_validate(
                     parent_run_id=parent.id,
                 )
                 tested = [entry for entry in cohort.folded if entry.fold == fold]
-                for domain, predictions in predict_rows(Classifier(trained, config["device"]), cohort, tested).items():
+                for domain, predictions in test_fold(trained, tested).items():
                     rows[domain] += predictions
             results = write_test_report(output, "Cross-validation", cohort.classes, rows)
             parent.log_metrics({f"test_auroc_{name}": row["mean_auroc"] for name, row in results["folds"].items()}, 0)

@@ -47,8 +47,10 @@ def entry_for(path: Path, mpp: float | None = None) -> Entry:
     return Entry(slide_id=stem(path), case_id=stem(path), path=path.absolute(), mpp=mpp)
 
 
-def list_inputs(inputs: Inputs, mpp: float | None = None, bags: bool = False) -> list[Entry]:
+def list_inputs(inputs: Inputs | None, mpp: float | None = None, bags: bool = False) -> list[Entry]:
     """One entry a file. `mpp` stands in where a manifest gives none. With `bags`, a folder may hold those instead."""
+    if inputs is None:  # a bundle that has not been given data yet
+        return []
     entries: list[Entry] = []
     for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
         if path.is_dir():

@@ -8,12 +8,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from gas_monai.runtime.devices import pick_device
+
 
 def join() -> None:
     if not dist.is_initialized():
-        if torch.cuda.is_available():
-            torch.cuda.set_device(local_device())
-        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+        device = local_device()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
 
 def leave() -> None:
@@ -22,7 +25,8 @@ def leave() -> None:
 
 
 def local_device() -> torch.device:
-    return torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
+    device = pick_device()
+    return pick_device(f"cuda:{os.environ['LOCAL_RANK']}") if device.type == "cuda" else device
 
 
 def rank() -> int:

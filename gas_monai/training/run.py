@@ -19,10 +19,11 @@ from torch import nn
 
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, read_record, write_json
+from gas_monai.runtime.store import RUNS_FOLDER
 from gas_monai.runtime.weights import save_tensors, save_weights
 from gas_monai.slides.writer import save_png
 from gas_monai.training import distributed
-from gas_monai.training.tracking import RUNS_FOLDER, TrackedRun, store_folder
+from gas_monai.training.tracking import TrackedRun, store_folder
 
 CHECKPOINT_FORMAT = 2
 _PROGRESS_EVERY_S = 60.0

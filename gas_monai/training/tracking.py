@@ -1,8 +1,7 @@
-"""MLflow: a local SQLite store unless MLFLOW_TRACKING_URI names another."""
+"""A training run as MLflow tracks it."""
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import re
@@ -18,34 +17,16 @@ import psutil
 
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, write_bytes
+from gas_monai.runtime.store import RUNS_FOLDER, STORE, client_for, shown_uri, tracking_uri
 
-RUNS_FOLDER = Path("runs")
-_STORE = "mlflow.db"
 _PROCESS_TAG, _HOST_TAG = "gas.process", "gas.host"
-
-
-def tracking_uri(folder: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder.absolute() / _STORE}"
-
-
-def _shown(folder: Path) -> str:
-    """The store's address without any password in it."""
-    return tracking_uri(folder).rpartition("@")[2]
-
-
-def _client(uri: str) -> Any:
-    from mlflow import MlflowClient
-
-    for chatty in ("mlflow", "alembic"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
-    return MlflowClient(uri)
 
 
 def _create_local_store(path: Path) -> None:
     """Elsewhere first: MLflow builds its tables in many steps, and cannot open a store that was left halfway."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        _client(f"sqlite:///{scratch}/{_STORE}").search_experiments()
-        write_bytes(path, Path(scratch, _STORE).read_bytes())
+        client_for(f"sqlite:///{scratch}/{STORE}").search_experiments()
+        write_bytes(path, Path(scratch, STORE).read_bytes())
 
 
 def _process_mark(pid: int) -> str | None:
@@ -67,10 +48,10 @@ class TrackedRun:
         self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None
     ) -> None:
         self._folder = folder
-        with exclusive(folder / _STORE), self._explained():
-            if not (os.environ.get("MLFLOW_TRACKING_URI") or (folder / _STORE).exists()):
-                _create_local_store(folder / _STORE)
-            self._client = _client(tracking_uri(folder))
+        with exclusive(folder / STORE), self._explained():
+            if not (os.environ.get("MLFLOW_TRACKING_URI") or (folder / STORE).exists()):
+                _create_local_store(folder / STORE)
+            self._client = client_for(tracking_uri(folder))
             experiment_id = self._experiment(folder, experiment)
             self._fail_killed_runs(experiment_id)
             tags = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: _process_mark(os.getpid())}
@@ -94,7 +75,7 @@ class TrackedRun:
             known = re.search(r"disk is full|No space left|disk I/O error|readonly database|is locked", str(error))
             remedy = "Check MLFLOW_TRACKING_URI" if os.environ.get("MLFLOW_TRACKING_URI") else "Check the disk"
             cause = known[0] if known else type(error).__name__
-            raise GasError(f"{_shown(self._folder)}: MLflow cannot use it ({cause}). {remedy}.") from error
+            raise GasError(f"{shown_uri(self._folder)}: MLflow cannot use it ({cause}). {remedy}.") from error
 
     def _experiment(self, folder: Path, name: str) -> str:
         if found := self._client.get_experiment_by_name(name):
@@ -149,17 +130,3 @@ class TrackedRun:
     def log_file(self, path: Path, folder: str | None = None) -> None:
         with self._explained():
             self._client.log_artifact(self.id, str(path), folder)
-
-
-def download_run_weights(uri: str, destination: Path) -> Path:
-    """The weights of `runs:/ID`, from MLFLOW_TRACKING_URI or else the store in `runs/`."""
-    from mlflow.exceptions import MlflowException
-
-    run_id = uri.removeprefix("runs:/").strip("/").partition("/")[0]
-    remedy = "Check the id, and set MLFLOW_TRACKING_URI to the store that tracked it."
-    if not (os.environ.get("MLFLOW_TRACKING_URI") or (RUNS_FOLDER / _STORE).is_file()):
-        raise GasError(f"{uri}: there is no MLflow store in {RUNS_FOLDER}/. {remedy}")
-    try:
-        return Path(_client(tracking_uri(RUNS_FOLDER)).download_artifacts(run_id, "model", str(destination)))
-    except MlflowException as error:
-        raise GasError(f"{uri}: no weights found in {_shown(RUNS_FOLDER)}. {remedy}") from error

@@ -13,9 +13,9 @@ import torch
 
 from gas_monai.assessment.job import score_slide
 from gas_monai.assessment.scorer import QualityScorer, overlay
-from gas_monai.generation.conversion import Conversion, Converter
+from gas_monai.generation.conversion import Converter
 from gas_monai.generation.job import ConvertJob, companions
-from gas_monai.geometry import Region
+from gas_monai.geometry import WORKING_MPP, Region, TileGrid
 from gas_monai.jobs.tile_job import VERDICT_COLOURS
 from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import Annotation, feature_collection
@@ -42,12 +42,13 @@ class Analysis:
         load_scorer: Callable[[], QualityScorer],
         classifier: SlideClassifier | None,
     ) -> None:
+        converter.require_working_scale("The viewer")
         self._library, self._folder, self._converter = library, folder / "converted", converter
         self._scorer, self.classifier = cache(load_scorer), classifier
-        self.weights = converter.weights_sha256
+        self.weights = converter.name
         self.jobs = Jobs(library.public)
         self._tiling = lru_cache(maxsize=6)(lambda file: converter.tiler(library.open(file)))
-        self._conversion = lru_cache(maxsize=6)(lambda file: Conversion(converter, self._tiling(file)))
+        self._conversion = lru_cache(maxsize=6)(lambda file: converter.open(self._tiling(file)))
         # Clicks take turns on one thread, which fixes its share of the cores before a background job lowers it.
         self._foreground = ThreadPoolExecutor(1)
         self._foreground.submit(torch.get_num_threads).result()
@@ -88,8 +89,11 @@ class Analysis:
         """The tile that holds a point given at 0.5 µm/px, beside its Grad-CAM overlay."""
 
         def draw() -> np.ndarray:
-            scorer, tiling = self._scorer(), self._tiling(file)
-            region = Region(x, y, 1, 1).aligned(tiling.grid.tile_px).clipped(tiling.grid.bounds)
+            scorer = self._scorer()
+            tiling, scale = scorer.tiler(self._tiling(file)), WORKING_MPP / scorer.tiler.mpp
+            region = (
+                Region(int(x * scale), int(y * scale), 1, 1).aligned(tiling.grid.tile_px).clipped(tiling.grid.bounds)
+            )
             if not region.area or criterion not in (None, *scorer.criteria):
                 raise NotFound("There is no such tile or criterion.")
             pixels = tiling.read(region).pixels
@@ -104,7 +108,7 @@ class Analysis:
 
     def converted_path(self, file: SlideFile) -> Path:
         scale = self._library.open(file).mpp[0]
-        return self._folder / f"{file.version}-{scale:g}-{self.weights[:16]}" / "synthetic.tiff"
+        return self._folder / f"{file.version}-{scale:g}-{self.weights[:16]}{self._converter.edits}" / "synthetic.tiff"
 
     def job(self, file: SlideFile, task: str) -> Job | None:
         job = self.jobs.get((file, task))
@@ -137,8 +141,8 @@ class Analysis:
                 shutil.rmtree(folder)
         ConvertJob(self._converter, output)(entry_for(file.path, self._library.mpp_for(file)))
 
-    def _overlay(self, file: SlideFile, annotations: Iterable[Annotation], **more: Any) -> dict[str, Any]:
-        return {"tiles": feature_collection(self._tiling(file).grid, annotations), **more}
+    def _overlay(self, grid: TileGrid, annotations: Iterable[Annotation], **more: Any) -> dict[str, Any]:
+        return {"tiles": feature_collection(grid, annotations), **more}
 
     def _tissue(self, file: SlideFile) -> dict[str, Any]:
         tiling, annotations = self._tiling(file), []
@@ -146,19 +150,19 @@ class Analysis:
             for tile in tiling:
                 annotations.append(Annotation(tile.region, tile.verdict, VERDICT_COLOURS[tile.verdict]))
                 advance(1)
-        return self._overlay(file, annotations, tissue_mm2=tiling.tissue.area_mm2)
+        return self._overlay(tiling.grid, annotations, tissue_mm2=tiling.tissue.area_mm2)
 
     def _quality(self, file: SlideFile) -> dict[str, Any]:
-        tiling = self._tiling(file)
+        tiling = self._scorer().tiler(self._tiling(file))
         scores = score_slide(self._scorer(), tiling, tiling.regions)
-        return self._overlay(file, scores.annotations(), criteria=scores.scorer.criteria, **scores.summary())
+        return self._overlay(tiling.grid, scores.annotations(), criteria=scores.scorer.criteria, **scores.summary())
 
     def _attention(self, file: SlideFile) -> dict[str, Any]:
         assert self.classifier
         self._refuse_generated(file)
         attended, bag = self.classifier(self._tiling(file), converted=True)
         return self._overlay(
-            file,
+            attended.grid,
             attended.annotations(),
             prediction=describe_prediction(attended.prediction, self.classifier.classifier, bag),
         )

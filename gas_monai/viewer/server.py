@@ -71,7 +71,7 @@ def serve(
     quality_weights: str | None = None,
     classifier: str | None = None,
     encoder: str | None = None,
-    **hardware: Any,
+    **shared: Any,
 ) -> None:
     if not folder.is_dir():
         raise GasError(f"{folder}: no such folder. Name the folder that holds the slides.")
@@ -83,10 +83,10 @@ def serve(
     library, reads = Library(folder, database, mpp), Reads(database, classes, reference)
     remove_leftovers(library.folder)
     converter, load_scorer = (
-        api.load_converter(weights, **hardware),
-        partial(api.load_scorer, quality_weights, **hardware),
+        api.load_converter(weights, **shared),
+        partial(api.load_scorer, quality_weights, **shared),
     )
-    slides = api.load_frozen_classifier(classifier, encoder, weights, **hardware) if classifier else None
+    slides = api.load_frozen_classifier(classifier, encoder, weights, **shared) if classifier else None
     with closing(Analysis(library, database.path.parent, converter, load_scorer, slides)) as analysis:
         app = TokenGuard(build_app(library, analysis, reads, Studies(database)), token, listener)
         log.info("%s/?token=%s", listener.url, token)

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from gas_monai.api import load_converter
-from gas_monai.data.sampling import open_entry
 from gas_monai.errors import GasError
-from gas_monai.generation.conversion import Conversion
 from gas_monai.generation.domains import in_domain, read_domains
 from gas_monai.geometry import WORKING_MPP, Region
 from gas_monai.slides.filters import Verdict
@@ -47,22 +46,23 @@ def build_study(
     if database.query("SELECT 1 FROM studies WHERE name = ?", name):
         raise GasError(f"{output}: already has a study named {name!r}. Choose another with --name.")
     converter, rng = load_converter(**settings), np.random.default_rng(seed)
-    tiler = Tiler(tile_px=patch_px, min_coverage=0.75)
+    converter.require_working_scale("A study")
+    tiler = replace(converter.tiler, tile_px=patch_px, min_coverage=0.75)
     roles = {"frozen": [("ffpe", GENERATED), ("frozen", GENERATED), ("frozen", "frozen")], "ffpe": [("ffpe", "ffpe")]}
     rows = []
     for domain, kinds in roles.items():
         places = _sample_places(in_domain(entries, domain, "to sample from"), tiler, patches * len(kinds), rng)
         # Kinds alternate within each slide, so that no slide's look goes with one answer.
         for entry, group in groupby(enumerate(places), key=lambda item: item[1][0]):
-            with open_entry(entry, WORKING_MPP) as slide:
-                conversion = Conversion(converter, converter.tiler(slide)) if domain == "frozen" else None
+            with tiler.open(entry.file, entry.mpp, WORKING_MPP) as slide:
+                conversion = converter.open(slide) if domain == "frozen" else None
                 for index, (_, region) in group:
                     part, kind = kinds[index % len(kinds)]
                     pixels = conversion.read(region) if conversion and kind == GENERATED else slide.read(region)
                     box = slide.grid().level0(region)
                     rows.append((part, kind, entry.file.name, box.x, box.y, encode_png(pixels)))
     with database.transaction() as connection:
-        header = name, secrets.token_hex(16), seed, converter.weights_sha256, now()
+        header = name, secrets.token_hex(16), seed, converter.name, now()
         study = connection.execute("INSERT INTO studies VALUES (NULL, ?, ?, ?, ?, ?)", header).lastrowid
         connection.executemany(
             "INSERT INTO patches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", ((study, *row) for row in rows)
@@ -79,7 +79,7 @@ def _sample_places(
     for quota in (-(-count // len(chosen)), count):
         offers = []
         for number, entry in enumerate(chosen):
-            with open_entry(entry, WORKING_MPP) as slide:
+            with tiler.open(entry.file, entry.mpp, WORKING_MPP) as slide:
                 tiling = tiler(slide)
                 whole = [region for region in tiling.regions if region.area == tiler.tile_px**2]
                 tiles = (tiling.read(whole[index]) for index in rng.permutation(len(whole)))

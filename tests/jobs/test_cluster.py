@@ -10,7 +10,7 @@ import pytest
 from distributed import Client
 
 from gas_monai import api
-from gas_monai.support.bags import read_bag
+from gas_monai.data.bags import read_bag
 from tests.processes import free_port, running, wait_for
 from tests.samples import PLANTED_ENCODER, largest_difference, read_all, read_rows
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gas_monai import api
+from gas_monai.data.bags import read_bag
 from gas_monai.slides.marks import generator_of, is_synthetic
 from gas_monai.slides.phantom import draw_phantom
-from gas_monai.support.bags import read_bag
 from tests.samples import PLANTED_ENCODER, read_json, read_rows, write_rows
 
 

@@ -11,11 +11,11 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.lung_bags import unpack_lung_bags
 from gas_monai import api
 from gas_monai.bundle import SUPPORT, Bundle, bundle_folder
+from gas_monai.data.bags import read_bag
 from gas_monai.generation.conversion import Conversion
 from gas_monai.report.comparison import compare
 from gas_monai.runtime.weights import save_weights
 from gas_monai.slides.reader import Slide
-from gas_monai.support.bags import read_bag
 from gas_monai.support.cohort import BagCohort, BagSplit
 from tests.samples import (
     PLANTED_ENCODER,

@@ -15,6 +15,7 @@ import numpy as np
 import openslide
 import tifffile
 
+from gas_monai import process
 from gas_monai.geometry import Region
 from gas_monai.slides.backends.openslide import OpenSlideBackend
 from gas_monai.slides.backends.tile_cache import read_by_tile
@@ -42,9 +43,16 @@ def cucim_reads(path: Path) -> bool:
 
 @contextmanager
 def quiet_cucim() -> Iterator[Any]:
-    """The module. Its native code prints harmless complaints, about cuFile and deflate, as it loads and opens files."""
+    """The module. Its native code prints harmless complaints, about cuFile and deflate, as it loads and opens files.
+
+    Hiding them hides all else that is printed meanwhile, so they stay in a caller's process that has other threads.
+    """
     os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)  # or it leaves a cufile.log in the working folder
+    if not process.is_ours() and threading.active_count() > 1:
+        yield importlib.import_module("cucim")
+        return
     with _REDIRECTING, Path(os.devnull).open("wb") as nowhere:
+        ctypes.CDLL(None).fflush(None)  # what C code printed before is not ours to drop
         streams = {stream: os.dup(stream) for stream in (1, 2)}
         try:
             for stream in streams:

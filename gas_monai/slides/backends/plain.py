@@ -49,9 +49,13 @@ def open_plain(path: Path) -> Image.Image:
             f"{path}: {image.width} × {image.height} px is over the limit of {limit // 10**6} megapixels "
             "for an image that must be decoded whole. Save it as a tiled TIFF."
         )
-    if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
-        raise GasError(f"{path}: is a greyscale image, not brightfield H&E. Supply a colour scan.")
+    refuse_greyscale(image, path)
     return image
+
+
+def refuse_greyscale(image: Image.Image, name: object) -> None:
+    if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
+        raise GasError(f"{name}: is a greyscale image, not brightfield H&E. Supply a colour scan.")
 
 
 class PlainBackend:

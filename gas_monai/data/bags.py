@@ -24,7 +24,15 @@ class Bag:
     coords: np.ndarray | None = None
     tile_px_level0: int | None = None
     # `encoder`, `generator` (a weights hash, or empty for unconverted tiles), `mpp` and `tile_px`, as far as known.
+    # `edits` and `roi` are there only if features.json was edited, or a region of interest given.
     origin: Mapping[str, Any] = field(default_factory=dict)
+
+
+def comparable(origin: Mapping[str, Any]) -> dict[str, Any]:
+    """What must agree among the bags of one classifier. A bag of ours that names no edits had none."""
+    shared = {key: value for key, value in origin.items() if key not in ("edits", "roi")}
+    pipeline = f"edit {origin['edits']}" if origin.get("edits") else "the shipped one"
+    return ({"pipeline": pipeline} if "tile_px" in origin else {}) | shared
 
 
 def bag_of(

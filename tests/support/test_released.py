@@ -1,0 +1,47 @@
+"""`released-0.1.0.zip` holds what that release wrote: bags, a cross-validation of them, and one bag's prediction."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gas_monai import api
+from gas_monai.data.bags import read_bag, write_bag
+from gas_monai.errors import GasError
+from tests.samples import read_json, read_rows
+
+SETTINGS = {
+    "features_dir": "bags",
+    "folds": 2,
+    "epochs": 3,
+    "network_def#hidden_width": 8,
+    "network_def#attention_width": 4,
+}
+
+
+@pytest.fixture(autouse=True)
+def released():
+    shutil.unpack_archive(Path(__file__).with_name("released-0.1.0.zip"))
+
+
+def test_its_classifier_gives_the_same_prediction_and_its_records_stay_in_the_table():
+    before = read_json("out/0.prediction.json")["probabilities"]
+    api.classify("bags/1.h5", "out", weights="cv")
+    assert [row["slide_id"] for row in read_rows("out/predictions.csv")] == ["0", "1"]
+    assert api.classify("bags/0.h5", "new", weights="cv")[0]["probabilities"] == pytest.approx(before, abs=1e-6)
+
+
+def test_its_classifier_refuses_a_bag_of_an_edited_pipeline():
+    bag = read_bag(Path("bags/0.h5"))
+    write_bag(Path("edited.h5"), replace(bag, origin={**bag.origin, "edits": "0123"}))
+    with pytest.raises(GasError, match="is edit 0123, but the classifier was trained on the shipped one"):
+        api.classify("edited.h5", "new", weights="cv")
+
+
+def test_its_cross_validation_carries_on_with_the_same_settings_only():
+    before = [float(row["p_b"]) for row in read_rows("cv/predictions.csv")]
+    with pytest.raises(GasError, match="other data or settings"):
+        api.crossval("m.csv", "cv", **SETTINGS | {"epochs": 4})
+    api.crossval("m.csv", "cv", **SETTINGS)
+    assert [float(row["p_b"]) for row in read_rows("cv/predictions.csv")] == pytest.approx(before, abs=1e-5)
