@@ -12,7 +12,15 @@ import pytest
 
 from gas_monai.cli.arguments import build_parser
 from tests.processes import ROOT
-from tests.samples import PLANTED_ENCODER, graded_folders, read_rows, unpaired_folders, write_rows
+from tests.samples import (
+    PLANTED_ENCODER,
+    graded_folders,
+    read_rows,
+    save_image,
+    tissue_field,
+    unpaired_folders,
+    write_rows,
+)
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("bundles/*/docs/README.md"))]
 # Appended to the commands that train, extract or sample, so that each takes seconds.
@@ -42,6 +50,7 @@ def users_files(small_slide, planted):
     Path("slides").mkdir()
     for name in ("slide.svs", "slides/a.svs"):
         shutil.copy(small_slide, name)
+    save_image("frozen.png", tissue_field())
     unpaired_folders(Path("tiles"))
     graded_folders(Path("graded"))
     rows = [row | {"path": planted[0] / row["path"]} for row in read_rows(planted[0] / "slides.csv")]
