@@ -6,6 +6,8 @@ import inspect
 import itertools
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 import timm
 from monai.bundle import ComponentLocator, ConfigComponent
@@ -62,11 +64,12 @@ def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wiring")
     rows = [{"path": folder / f"{n}.tiff", "domain": ["frozen", "ffpe"][n % 2]} for n in range(4)]
     for number, row in enumerate(rows):
-        save_slide(row["path"], tissue_field(256, number))
+        save_slide(row["path"], np.rot90(tissue_field(256), number).copy())
     write_rows(folder / "slides.csv", rows)
     write_roi(folder / "roi.geojson", [(0, 0), (200, 0), (200, 200), (0, 200)])
     drawn = draw_phantom(300, 200)
-    mask = {"nuclei_mask": save_image(folder / "mask.png", drawn.nuclei), "domain": "frozen"}
+    numbered = cv2.connectedComponents(drawn.nuclei.astype(np.uint8))[1].astype(np.uint16)
+    mask = {"nuclei_mask": save_image(folder / "mask.png", numbered), "domain": "frozen"}
     tiles = [{"path": save_image(folder / f"{n}.png", drawn.pixels), "label": "ab"[n % 2]} | mask for n in range(10)]
     write_rows(folder / "tiles.csv", tiles)
     models, create, tables = {}, timm.create_model, functools.cache(ComponentLocator()._find_classes_or_functions)
@@ -111,7 +114,8 @@ def test_a_run_fails_with_any_one_component_broken(name, config, settings, monke
     instantiate = ConfigComponent.instantiate
 
     def is_noticed(place):
-        bundle = Bundle(name, configs, output_dir=Path(str(next(folders))), **settings[name, config])
+        chosen = {key: value for key, value in settings[name, config].items() if "label" not in key or "probe" in place}
+        bundle = Bundle(name, configs, output_dir=Path(str(next(folders))), **chosen)
 
         def sabotage(component, **arguments):
             part = instantiate(component, **arguments)
