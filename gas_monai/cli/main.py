@@ -5,7 +5,6 @@ import signal
 from collections.abc import Sequence
 
 from gas_monai import process
-from gas_monai.bundle import check_workspace
 from gas_monai.cli.arguments import build_parser
 from gas_monai.console import run
 from gas_monai.startup import import_decoder_quickly, import_quickly
@@ -31,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             elif function == "tile":
                 import_decoder_quickly()
         if function in _RUN_NO_BUNDLE and "bundles" in arguments:
+            from gas_monai.bundle import check_workspace
+
             check_workspace(arguments.pop("bundles"))
         getattr(importlib.import_module(f"gas_monai.{module}"), function)(**arguments)
 
