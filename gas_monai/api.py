@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, Workspace, build_quickly, task_overlay
+from gas_monai.errors import GasError
 from gas_monai.runtime.settings import wiring_digest
 from gas_monai.tables.inputs import Inputs, list_inputs
 
@@ -114,7 +115,7 @@ def case(
 
     generation = Bundle(GENERATION, dataset_dir=inputs, mpp=mpp, weights=weights, lossless=lossless, **shared)
     entries = generation["dataset"]
-    slides = load_frozen_classifier(classifier, encoder, weights, **shared) if classifier else None
+    slides = load_frozen_classifier(classifier, encoder, weights, **shared)
     job = CaseJob(
         generation["converter"], load_scorer(quality_weights, **shared), slides, output, generation["lossless"]
     )
@@ -185,9 +186,20 @@ def load_slide_classifier(
 
 
 def load_frozen_classifier(
-    weights: Location, encoder: str | None = None, generator_weights: Location | None = None, **settings: Any
-) -> SlideClassifier:
-    """For slides known to be frozen: they are converted first, unless the classifier learned from frozen ones."""
-    classifier = Bundle(SUPPORT, weights=weights, **settings)["classifier"]
-    convert = classifier.saw_generated or classifier.origin["domain"] == "ffpe"
-    return load_slide_classifier(classifier, encoder, convert, generator_weights, **settings)
+    weights: Location | None, encoder: str | None = None, generator_weights: Location | None = None, **settings: Any
+) -> SlideClassifier | None:
+    """For slides known to be frozen: they are converted first, unless the classifier learned from frozen ones.
+
+    Without `weights` it is the workspace's own classifier, or None where there is none.
+    """
+    if not (weights or encoder or settings.get("bundles")):
+        return None  # none is shipped, and finding that out would import the whole module
+    support = Bundle(SUPPORT, weights=weights, encoder=encoder, **settings)
+    if not (weights or support["trained"].members):
+        if encoder:
+            raise GasError("--encoder makes a classifier's features, but there is none. Name one with --classifier.")
+        return None
+    classifier, convert = support["classifier"], support["convert"]
+    if convert is None:
+        convert = classifier.saw_generated or classifier.origin["domain"] == "ffpe"
+    return load_slide_classifier(classifier, support["encoder"], convert, generator_weights, **settings)

@@ -46,7 +46,7 @@ def check_workspace(bundles: Workspace) -> None:
     """Refuses a missing bundle, broken JSON and unused settings in the configs that load alone. Builds nothing."""
     for name in BUNDLES:
         for file in sorted(bundle_folder(name, bundles).glob("configs/[!.]*.json")):
-            if "imports" in (config := read_config(file)):
+            if not file.read_bytes().lstrip().startswith(b"[") and "imports" in (config := read_config(file)):
                 try:
                     refuse_unused(config, file.parent)
                 except GasError as error:

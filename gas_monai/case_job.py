@@ -10,6 +10,7 @@ import numpy as np
 
 from gas_monai.assessment.job import SlideScores
 from gas_monai.assessment.scorer import QualityScorer
+from gas_monai.errors import GasError
 from gas_monai.generation.conversion import Conversion, Converter
 from gas_monai.generation.job import ConvertJob, TileReport, change_picture, companions, write_conversion
 from gas_monai.geometry import Region, in_reading_order
@@ -116,6 +117,8 @@ class CaseJob:
         self.weights = {"Generator": converter.weights_sha256, "Quality": scorer.weights_sha256}
         edits = {"Quality": scorer.edits}
         if classifier:
+            if (other := classifier.extractor.converter) and other.name != converter.name:
+                raise GasError("A case converts once, but Support's features.json names another generator. Unset it.")
             self.weights["Classifier"] = classifier.classifier.weights_sha256
             edits |= {"Features": classifier.extractor.edits, "Classifier": classifier.classifier.edits}
         self._other_edits = {name: digest for name, digest in edits.items() if digest} or None

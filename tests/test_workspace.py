@@ -86,6 +86,19 @@ def test_bags_record_an_edit_and_a_classifier_of_other_bags_refuses_them(gas, wo
         gas("classify", source, "-o", "out", "--weights", classifier, *more, fails="pipeline of its features is edit")
 
 
+def test_a_workspaces_own_classifier_is_used_unasked(gas, work, planted, classifier):
+    arguments = [planted[0] / "frozen-1.tiff", "--bundles", work, "-o"]
+    gas("classify", *arguments, "out", fails="No diagnostic weights")
+    gas("case", *arguments, "case", "--encoder", PLANTED_ENCODER, fails="Name one with --classifier")
+    shutil.copytree(classifier / "fold-0", work / SUPPORT / "models", dirs_exist_ok=True)
+    (work / SUPPORT / "configs/datalist.json").write_text("[]")
+    gas("classify", *arguments, "out")
+    gas("case", *arguments, "case")
+    assert read_json("case/frozen-1.case.json")["prediction"]["probabilities"] == pytest.approx(
+        read_json("out/frozen-1.prediction.json")["probabilities"], abs=0.02
+    )
+
+
 def test_a_bundle_finds_its_siblings_beside_itself_or_not_at_all(work, planted):
     def features():
         config = work / SUPPORT / "configs/features.json"

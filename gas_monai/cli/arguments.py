@@ -166,7 +166,7 @@ def build_parser() -> argparse.ArgumentParser:
         *_HARDWARE,
         output="a folder",
     )
-    classify.add_argument("--weights", "--classifier", required=True, **_OPTIONS["--classifier"])
+    classify.add_argument("--weights", "--classifier", **_OPTIONS["--classifier"])
 
     compare = command("compare", "report.comparison.compare", "compare two prediction tables for the same slides")
     for name in ("first", "second"):

@@ -119,8 +119,7 @@ def build_tasks(
             scorer, mpp, "segmentation", [POOR_QUALITY], "Tiles of poor quality. Research use only."
         ),
     }
-    if classifier:
-        model = api.load_frozen_classifier(classifier, encoder, weights, **shared)
+    if model := api.load_frozen_classifier(classifier, encoder, weights, **shared):
         tasks["support"] = SupportTask(
             model, mpp, "segmentation", [HIGH_ATTENTION], "Tiles of high attention. Research use only."
         )

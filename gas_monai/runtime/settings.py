@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gas_monai.errors import GasError
+from gas_monai.files import read_record
 
 Config = Mapping[str, Any]
 
@@ -78,7 +79,8 @@ def _in_use(config: Config, *more_roots: str) -> set[str]:
 
 
 def configs_in(folder: Path) -> list[dict[str, Any]]:
-    return [plain(read_config(file)) for file in sorted(folder.glob("[!.]*.json"))]
+    """A file there that is no config, such as a list of data, is left to whatever reads it."""
+    return [plain(read_record(file)) for file in sorted(folder.glob("[!.]*.json"))]
 
 
 def refuse_unused(config: Config, folder: Path, *run_ids: str) -> None:

@@ -151,7 +151,6 @@ def cross_validate(
             raise GasError(f"{output}: holds a cross-validation of other data or settings. Choose another folder.")
         with TrackedRun(output, "gas_support", output.name, record.get("mlflow_run_id")).active() as parent:
             parent.log_config(config)
-            inputs = record.get("inputs", inputs)
             record = {"format": 1, "inputs": inputs, "mlflow_run_id": parent.id, "models": folders, "finished": False}
             write_json(output / CROSSVAL_RECORD, record)
             rows: Rows = {domain: [] for domain in cohort.test_domains}

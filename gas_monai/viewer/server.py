@@ -86,7 +86,7 @@ def serve(
         api.load_converter(weights, **shared),
         partial(api.load_scorer, quality_weights, **shared),
     )
-    slides = api.load_frozen_classifier(classifier, encoder, weights, **shared) if classifier else None
+    slides = api.load_frozen_classifier(classifier, encoder, weights, **shared)
     with closing(Analysis(library, database.path.parent, converter, load_scorer, slides)) as analysis:
         app = TokenGuard(build_app(library, analysis, reads, Studies(database)), token, listener)
         log.info("%s/?token=%s", listener.url, token)

@@ -43,5 +43,6 @@ def test_its_cross_validation_carries_on_with_the_same_settings_only():
     before = [float(row["p_b"]) for row in read_rows("cv/predictions.csv")]
     with pytest.raises(GasError, match="other data or settings"):
         api.crossval("m.csv", "cv", **SETTINGS | {"epochs": 4})
-    api.crossval("m.csv", "cv", **SETTINGS)
+    for _ in range(2):
+        api.crossval("m.csv", "cv", **SETTINGS)
     assert [float(row["p_b"]) for row in read_rows("cv/predictions.csv")] == pytest.approx(before, abs=1e-5)
