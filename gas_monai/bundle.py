@@ -82,6 +82,7 @@ class Bundle:
             sys.path.insert(1, str(root))  # MONAI's place for a bundle's own code
         with _explained():
             adopt(self._parser, files[0].parent)
+            self._parser.parse()  # `run` is a macro
         self._steps("initialize")
 
     def __getitem__(self, key: str) -> Any:
@@ -110,9 +111,10 @@ class Bundle:
 
     def _steps(self, key: str) -> Any:
         """Evaluates a list of expressions in order, and returns the last one's value."""
-        self._parser.parse(reset=False)  # `run` is a macro
         steps = self._parser.get(key, [])
-        return [None, *(self[f"{key}::{i}"] for i in range(len(steps)))][-1] if isinstance(steps, list) else self[key]
+        keys = [f"{key}::{index}" for index in range(len(steps))] if isinstance(steps, list) else [key]
+        results = [self[step] for step in keys]
+        return results[-1] if results else None
 
 
 def build_quickly(name: str, key: str, bundles: Workspace = None, **overrides: Any) -> tuple[Any, dict[str, Any]]:
