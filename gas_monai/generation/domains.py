@@ -55,11 +55,14 @@ def in_domain(entries: Sequence[Entry], domain: str, purpose: str) -> list[Entry
 
 
 class TrainingDomains:
-    """Training and validation entries. Test rows are never opened."""
+    """Training and validation entries. Test rows are never opened. Without a `dataset_dir` it is empty."""
 
     def __init__(
-        self, dataset_dir: str, mpp: float | None = None, validation_share: float = 0.2, seed: int = 0
+        self, dataset_dir: str | None, mpp: float | None = None, validation_share: float = 0.2, seed: int = 0
     ) -> None:
+        if dataset_dir is None:  # MONAI may inspect the bundle without data
+            self.frozen = self.ffpe = self.validation = self.reference = self.ffpe_validation = list[Entry]()
+            return
         entries = read_domains(dataset_dir, mpp)
         reserved = {entry.case_id for entry in entries if entry.split in ("val", "test")}
         training = [entry for entry in entries if entry.case_id not in reserved]

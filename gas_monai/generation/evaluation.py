@@ -100,6 +100,7 @@ class Comparison:
         return {
             "split": self.split,
             "weights_sha256": self.converter.weights_sha256,
+            "edits": self.converter.edits or None,
             "titles": dict(zip(self.methods, titles, strict=True)),
             "encoder": self.encoder.name,
             "crop_px": self.encoder.crop_px,

@@ -14,6 +14,7 @@ from gas_monai.generation.conversion import Converter
 from gas_monai.geometry import Region
 from gas_monai.networks.encoders import TileEncoder
 from gas_monai.runtime.encoding import BatchRunner
+from gas_monai.slides.colours import TISSUE_BELOW
 from gas_monai.slides.reader import Slide
 from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler
@@ -93,7 +94,9 @@ class CropEncoder:
             bounds = Region(0, 0, field.pixels.shape[1], field.pixels.shape[0])
             squares = [square for square in bounds.split(self.crop_px) if square.area == self.crop_px**2] or [bounds]
             places = [square.within(bounds) for square in squares]
-            places = [place for place in places if (field.pixels[place][..., 1] < 215).mean() > 0.3] or places[:1]
+            places = [place for place in places if (field.pixels[place][..., 1] < TISSUE_BELOW).mean() > 0.3] or places[
+                :1
+            ]
             count = min(max(self.max_crops // len(fields), 1), 16) if bounded else len(places)
             crops += [Crop(index, field.entry, place) for place in spread(places, count)]
         if len(crops) < 2:

@@ -56,7 +56,8 @@ class StartingPoint:
             self.facts: dict[str, Any] = {key: trained.card.get(key) for key in ("text_encoder", "style_text")}
             self.facts["fine_tuned_from"] = trained.card.get("fine_tuned_from") if run.kept_so_far else trained.sha256
         else:
-            embedding = embed_text(text_encoder, style_text)
+            # Without data MONAI is only inspecting the bundle, which should take no download.
+            embedding = embed_text(text_encoder, style_text) if domains.frozen else network.text_embedding
             self.network = Generator(**{**network.config, "embedding_width": len(embedding)})  # type: ignore[arg-type]
             self.network.text_embedding.copy_(embedding)
             self.facts = {"text_encoder": text_encoder, "style_text": style_text}
@@ -73,7 +74,7 @@ class StartingPoint:
             restain.goal.copy_(own.goal)
         if own is not None:
             restain.curve.copy_(own.curve)
-            if stain is not None or not self.is_trained:
+            if domains.frozen and (stain is not None or not self.is_trained):
                 # An exported network has no slide to be fitted to, and takes the usual frozen one.
                 restain.curve.copy_(torch.tensor(curve_between(self._usual(domains.frozen), restain.goal.numpy())))
             self.network.take_restain(restain)

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from gas_monai.networks.detector import NucleusDetector
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.layers import from_cells
+from gas_monai.slides.colours import TISSUE_BELOW
 
 GOOD_STAIN = ((208.0, 144.0, 190.0), (102.0, 61.0, 130.0))
 _BRIGHTNESS = np.array([0.6, 0.4, 0.0], np.float32)  # haematoxylin alone absorbs red, and both stains green
@@ -29,7 +30,7 @@ _SAMPLE_PX = 2048
 
 def mean_stain(pixels: np.ndarray, is_nuclear: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Of RGB bytes (..., 3) with clear glass. `prior` stands in as far as there is no tissue, or no nucleus."""
-    is_tissue = ~is_nuclear & (pixels[..., 1] < 215)
+    is_tissue = ~is_nuclear & (pixels[..., 1] < TISSUE_BELOW)
     tissue = (pixels[is_tissue].sum(0) + _PRIOR_PX * prior[0]) / (is_tissue.sum() + _PRIOR_PX)
     expected = tissue * prior[1] / prior[0]
     return np.stack([tissue, (pixels[is_nuclear].sum(0) + _PRIOR_PX * expected) / (is_nuclear.sum() + _PRIOR_PX)])

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from gas_monai.slides.colours import DENSITY, HAEMATOXYLIN_WEIGHTS
 from gas_monai.slides.resample import shrink
 
-# The haematoxylin column of Ruifrok and Johnston's colour deconvolution, for optical densities of R, G and B.
-HAEMATOXYLIN_WEIGHTS = (1.878, -0.066, -0.602)
 FLAG_THRESHOLD = 1.0
 MOST_FADING = 0.25
-_DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 _SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
 _MIN_CONTRAST = 0.2  # so that noise on glass or in weak stain is not stretched to the contrast of nuclei
 _DARKEST = 4.0  # standard deviations; a speck of dirt must not outweigh a nucleus
@@ -23,7 +21,7 @@ _FAINTEST_SPOTS = 12.0  # in L* × 2.55
 
 
 def haematoxylin(rgb: np.ndarray) -> np.ndarray:
-    return cv2.transform(cv2.LUT(rgb, _DENSITY), np.array([HAEMATOXYLIN_WEIGHTS], np.float32))
+    return cv2.transform(cv2.LUT(rgb, DENSITY), np.array([HAEMATOXYLIN_WEIGHTS], np.float32))
 
 
 @dataclass(frozen=True)

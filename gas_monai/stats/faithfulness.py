@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from gas_monai.slides.colours import TISSUE_BELOW
 from gas_monai.stats.change import haematoxylin, structure_change
 from gas_monai.stats.estimate import Estimate, by_group
 from gas_monai.stats.nuclei import nucleus_contrasts
@@ -56,7 +57,7 @@ def looks_like_glass(rgb: np.ndarray) -> np.ndarray:
     """True where an image is bright, or is dim and nearly grey."""
     smooth = cv2.blur(rgb, (3, 3))
     darkest, brightest = smooth.min(axis=2), smooth.max(axis=2)
-    return (darkest > 215) | ((darkest > 200) & (brightest - darkest <= 10))
+    return (darkest > TISSUE_BELOW) | ((darkest > 200) & (brightest - darkest <= 10))
 
 
 def glass_change(before: np.ndarray, after: np.ndarray) -> float | None:

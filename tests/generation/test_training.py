@@ -213,7 +213,7 @@ def test_the_output_takes_the_stain_that_is_asked_for(folders, stain):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"loss_weights#pixls": 1}, "no term 'pixls'.*Did you mean 'pixels'"),
+        ({"loss_weights#pixls": 1}, "pixls'.*Did you mean 'loss_weights#pixels'"),
         ({"discriminator#backbone": False}, "'features' needs `discriminator#backbone`"),
         ({"stain": "pink"}, "The stain 'pink' is not understood"),
         ({"crop_px": 100}, "crop_px must be a multiple of 8"),
