@@ -15,7 +15,7 @@ from PIL import Image
 from gas_monai.bundle import bundle_folder
 from gas_monai.geometry import Region
 from gas_monai.slides.phantom import draw_phantom, save_slide
-from gas_monai.slides.reader import open_slide
+from gas_monai.slides.reader import open_slide, slide_from_pixels
 
 PLANTED_ENCODER = "resnet18.a1_in1k"
 # Files that release 0.1.0 wrote.
@@ -80,6 +80,11 @@ def write_rows(path, rows):
 def read_all(path, mpp=None):
     with open_slide(path, mpp) as slide:
         return slide.read(slide.bounds())
+
+
+def convert_pixels(converter, pixels):
+    conversion = converter.open(slide_from_pixels(pixels))
+    return conversion.read(conversion.bounds)
 
 
 def largest_difference(a, b):

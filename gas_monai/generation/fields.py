@@ -94,9 +94,8 @@ class CropEncoder:
             bounds = Region(0, 0, field.pixels.shape[1], field.pixels.shape[0])
             squares = [square for square in bounds.split(self.crop_px) if square.area == self.crop_px**2] or [bounds]
             places = [square.within(bounds) for square in squares]
-            places = [place for place in places if (field.pixels[place][..., 1] < TISSUE_BELOW).mean() > 0.3] or places[
-                :1
-            ]
+            stained = [place for place in places if (field.pixels[place][..., 1] < TISSUE_BELOW).mean() > 0.3]
+            places = stained or places[:1]
             count = min(max(self.max_crops // len(fields), 1), 16) if bounded else len(places)
             crops += [Crop(index, field.entry, place) for place in spread(places, count)]
         if len(crops) < 2:

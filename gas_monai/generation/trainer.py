@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -23,6 +22,7 @@ from gas_monai.networks.discriminator import Discriminator
 from gas_monai.networks.encoders import to_tensor
 from gas_monai.networks.generator import Generator
 from gas_monai.runtime.devices import autocast
+from gas_monai.runtime.settings import unused
 from gas_monai.training import distributed
 from gas_monai.training.handlers import LinearDecay
 
@@ -191,8 +191,7 @@ def _usable(weights: Mapping[str, float], crops: TrainingCrops, discriminator: D
         raise GasError("The simulator and matched_share need `detector_weights`. Name them, or switch both off.")
     for name, weight in weights.items():
         if name not in known:
-            guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(name, known, n=1))
-            raise GasError(f"loss_weights has no term {name!r}; it has {', '.join(known)}.{guess}")
+            raise unused(f"loss_weights#{name}", [f"loss_weights#{term}" for term in known])
         for terms, part, setting in (
             (_PAIR_TERMS, crops.simulator, "simulator"),
             (_NUCLEUS_TERMS, crops.restain, "detector_weights"),

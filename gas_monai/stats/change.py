@@ -11,11 +11,13 @@ from gas_monai.slides.resample import shrink
 FLAG_THRESHOLD = 1.0
 MOST_FADING = 0.25
 _SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
-_MIN_CONTRAST = 0.2  # so that noise on glass or in weak stain is not stretched to the contrast of nuclei
+# So that noise on glass or in weak stain is not stretched to the contrast of nuclei.
+_MIN_STAIN_CONTRAST, _MIN_DARKNESS_CONTRAST = 0.2, 0.08
+_DARKNESS_GAIN = 2.0  # gaps and lumens make a nucleus a smaller share of the spread in darkness
 _DARKEST = 4.0  # standard deviations; a speck of dirt must not outweigh a nucleus
 _AROUND = (7, 7)
 _LEAST_SPOT = 0.15  # in optical density
-_PART_PX = 48  # about 100 µm, so that the stroma beside a lymphoid aggregate does not hide its fading
+_PART_PX = 32  # 64 µm, so that the stroma beside a lymphoid aggregate does not hide its fading
 _FEWEST_SPOT_PX = 80  # about eight nuclei
 _FAINTEST_SPOTS = 12.0  # in L* × 2.55
 
@@ -48,19 +50,30 @@ class Change:
 def structure_change(before: np.ndarray, after: np.ndarray) -> Change:
     """Compares two RGB images at 0.5 µm/px. A change of stain scores near 0, as long as nuclei stay as clear."""
     before, after = shrink(before, _SHRINK), shrink(after, _SHRINK)
-    (original, contrast), (converted, _) = _standardised(before), _standardised(after)
-    scale = min(contrast / _MIN_CONTRAST, 1)
+    stain = haematoxylin(before)
+    in_stain = _blobs(stain, haematoxylin(after), _MIN_STAIN_CONTRAST)
+    in_darkness = _DARKNESS_GAIN * _blobs(_darkness(before), _darkness(after), _MIN_DARKNESS_CONTRAST)
+    # A nucleus that comes or goes shows in both. A steep change of stain moves haematoxylin alone.
+    added, lost = np.minimum(in_stain, in_darkness).max(), -np.maximum(in_stain, in_darkness).min()
+    return Change(max(float(added), 0.0), max(float(lost), 0.0), _fading(before, after, stain))
+
+
+def _darkness(rgb: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY).astype(np.float32) / -255
+
+
+def _blobs(before: np.ndarray, after: np.ndarray, min_contrast: float) -> np.ndarray:
+    """What is gained at the size of a nucleus, once both maps are standardised."""
+    (original, contrast), (converted, _) = (_standardised(values, min_contrast / 7) for values in (before, after))
+    scale = min(contrast / min_contrast, 1)
     difference = np.minimum(converted * scale, _DARKEST) - np.minimum(original * scale, _DARKEST)
-    blobs = cv2.GaussianBlur(difference, (5, 5), 1.0) - cv2.blur(difference, (15, 15))
-    lowest, highest, _, _ = cv2.minMaxLoc(blobs)
-    return Change(max(highest, 0.0), max(-lowest, 0.0), _fading(before, after, original * contrast))
+    return cv2.GaussianBlur(difference, (5, 5), 1.0) - cv2.blur(difference, (15, 15))
 
 
-def _standardised(rgb: np.ndarray) -> tuple[np.ndarray, float]:
-    stain = haematoxylin(rgb)
-    mean, deviation = (value.item() for value in cv2.meanStdDev(stain))
-    contrast = max(deviation, _MIN_CONTRAST / 7)
-    return (stain - mean) / contrast, contrast
+def _standardised(values: np.ndarray, least_deviation: float) -> tuple[np.ndarray, float]:
+    mean, deviation = (value.item() for value in cv2.meanStdDev(values))
+    contrast = max(deviation, least_deviation)
+    return (values - mean) / contrast, contrast
 
 
 def _fading(before: np.ndarray, after: np.ndarray, stain: np.ndarray) -> float:

@@ -13,12 +13,7 @@ from gas_monai.slides.reader import open_slide, slide_from_pixels
 from gas_monai.slides.tiling import Tiler
 from gas_monai.stats.change import haematoxylin
 from gas_monai.stats.faithfulness import checkerboard, nucleus_auroc
-from tests.samples import largest_difference, read_all, tissue_field
-
-
-def convert_pixels(converter, pixels):
-    conversion = converter.open(slide_from_pixels(pixels))
-    return conversion.read(conversion.bounds)
+from tests.samples import convert_pixels, largest_difference, read_all, tissue_field
 
 
 @pytest.mark.parametrize("precision", ["auto", "float32"])

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,7 @@ from gas_monai import api
 from gas_monai.generation.stain_baseline import StainBaseline
 from gas_monai.slides.phantom import draw_phantom
 from tests.samples import (
+    GAS,
     PLANTED_ENCODER,
     RELEASED,
     read_all,
@@ -85,6 +87,12 @@ def test_a_folder_that_lacks_an_image_or_has_resized_it_is_refused(gas, count, s
     for index in range(count):
         save_image(f"cut/{index}.png", tissue_field(side))
     gas("evaluate", folder, *QUICKLY, "--compare-images", "cut", fails=message)
+
+
+def test_the_command_evaluates_in_a_process_of_its_own():
+    """There it hides the optional packages that it does not need, and MONAI's evaluator needs Ignite."""
+    subprocess.run([*GAS, "evaluate", unpaired_folders(Path("data"), count=1), *QUICKLY], check=True)
+    assert read_json("out/evaluation.json")["metrics"]["mean_change"] > 0
 
 
 def test_labelled_images_show_whether_a_diagnosis_survives_each_method():

@@ -11,16 +11,11 @@ from gas_monai.bundle import GENERATION, bundle_folder
 from gas_monai.generation.fields import FieldSampler
 from gas_monai.generation.start import load_detector
 from gas_monai.networks.stain import GOOD_STAIN, mean_stain
-from gas_monai.slides.reader import slide_from_pixels
+from gas_monai.stats.change import MOST_FADING, structure_change
 from gas_monai.stats.faithfulness import detail_kept, measure_faithfulness, summarise_faithfulness
 from gas_monai.stats.nuclei import detection_f1
 from gas_monai.tables.manifest import read_manifest
-from tests.samples import RELEASED, largest_difference, tissue_field
-
-
-def converted(converter, pixels):
-    conversion = converter.open(slide_from_pixels(pixels))
-    return conversion.read(conversion.bounds)
+from tests.samples import RELEASED, convert_pixels, largest_difference, read_all, tissue_field
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +48,16 @@ def test_real_ffpe_keeps_its_detail(tested, converter):
     assert np.mean([detail_kept(field.pixels, image) for field, image in pairs(tested["ffpe"], converter)]) >= 0.95
 
 
+def test_the_released_weights_fade_a_lymph_node_enough_to_be_flagged_and_the_shipped_ones_do_not(data, converter):
+    images = [read_all(file, 0.5) for file in sorted(data.glob("ffpe/atlas/insidious-lymph-node-*.jpg"))]
+    released, shipped = (
+        [structure_change(image, convert_pixels(generator, image)) for image in images]
+        for generator in (api.load_converter(RELEASED / "generator"), converter)
+    )
+    assert any(change.flagged and change.faded > MOST_FADING for change in released)
+    assert not any(change.flagged for change in shipped)
+
+
 def test_the_change_score_tells_edited_nuclei_from_changes_of_stain(data):
     entries = [e for e in read_manifest(data / "tiles/tiles.csv") if (e.domain, e.split) == ("frozen", "test")]
     assert min(detection_auroc(entries)[edit]["auroc"] for edit in ("erased", "pasted")) >= 0.95
@@ -62,10 +67,10 @@ def test_the_change_score_tells_edited_nuclei_from_changes_of_stain(data):
 def test_a_lumen_too_small_to_set_the_white_balance_keeps_its_pixels(converter, glass):
     pixels = cv2.circle(tissue_field(), (250, 250), 28, glass, -1)
     inside = cv2.circle(np.zeros((512, 512), np.uint8), (250, 250), 22, 1, -1) > 0
-    assert largest_difference(converted(converter, pixels)[inside], pixels[inside]) <= 1
+    assert largest_difference(convert_pixels(converter, pixels)[inside], pixels[inside]) <= 1
 
 
 def test_released_weights_give_the_pixels_that_they_gave():
     stored = np.load(RELEASED / "generator/drawn-field.npz")
     released = api.load_converter(RELEASED / "generator", precision="float32")
-    assert largest_difference(converted(released, stored["frozen"]), stored["generated"]) <= 1
+    assert largest_difference(convert_pixels(released, stored["frozen"]), stored["generated"]) <= 1

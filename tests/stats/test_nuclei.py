@@ -83,3 +83,9 @@ def test_the_floor_is_what_patients_differ_by_and_the_ratio_is_of_two_kids(seed)
         kid(generated, real).value / kid(frozen, real).value
     )
     assert abs(kid_between_halves(real).value) < 0.1 < 0.5 < kid_between_halves(features(between_patients=1)).value
+
+
+def test_a_steep_change_of_hue_alone_adds_no_nucleus():
+    pink = np.full((256, 256, 3), (200, 95, 145), np.uint8)
+    red, purple = (cv2.circle(pink.copy(), (128, 128), 9, colour, -1) for colour in ((190, 20, 60), (100, 55, 130)))
+    assert not structure_change(red, purple).flagged and structure_change(pink, purple).flagged
