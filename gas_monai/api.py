@@ -9,7 +9,16 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, Workspace, build_quickly, task_overlay
+from gas_monai.bundle import (
+    ASSESSMENT,
+    GENERATION,
+    SUPPORT,
+    Bundle,
+    Workspace,
+    build_quickly,
+    bundle_folder,
+    task_overlay,
+)
 from gas_monai.errors import GasError
 from gas_monai.runtime.settings import wiring_digest
 from gas_monai.tables.inputs import Inputs, list_inputs
@@ -177,12 +186,22 @@ def load_slide_classifier(
     from gas_monai.support.classify_job import SlideClassifier, encoder_for
 
     convert = bool(generator_weights or classifier.saw_generated) if convert is None else convert
+    if convert and generator_weights is None:
+        generator_weights = _released_generator(classifier.origin.get("generator"), settings.get("bundles"))
     settings |= {
         "encoder": encoder_for(classifier, encoder),
         "convert": convert,
         "generator_weights": generator_weights,
     }
     return SlideClassifier(classifier, load_extractor(**settings))
+
+
+def _released_generator(sha256: str | None, bundles: Workspace) -> Path | None:
+    """An earlier release's weights, if they are those named. A classifier works only with the generator it saw."""
+    from gas_monai.runtime.weights import Weights
+
+    folders = (bundle_folder(GENERATION, bundles) / "models").glob("[0-9]*.*.*") if sha256 else ()
+    return next((folder for folder in folders if Weights(folder, GENERATION).sha256 == sha256), None)
 
 
 def load_frozen_classifier(

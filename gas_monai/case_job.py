@@ -10,7 +10,6 @@ import numpy as np
 
 from gas_monai.assessment.job import SlideScores
 from gas_monai.assessment.scorer import QualityScorer
-from gas_monai.errors import GasError
 from gas_monai.generation.conversion import Conversion, Converter
 from gas_monai.generation.job import ConvertJob, TileReport, change_picture, companions, write_conversion
 from gas_monai.geometry import Region, in_reading_order
@@ -35,17 +34,22 @@ Results = dict[Region, np.ndarray]
 class _Follower:
     """Another bundle's work on its own tiles, done while the conversion has their block in memory.
 
-    Tiles that no block holds, as when that bundle has a grid or a reader of its own, are converted again afterwards.
+    Tiles that no block holds, as when that bundle has a grid, a reader or a generator of its `own`, are converted
+    again afterwards.
     """
 
-    def __init__(self, conversion: Conversion, tiling: Tiling, work: Callable[[Pairs], Results]) -> None:
-        self.tiling, self._conversion, self._work = tiling, conversion, work
+    def __init__(
+        self, conversion: Conversion, tiling: Tiling, work: Callable[[Pairs], Results], own: Converter | None = None
+    ) -> None:
+        is_another = own is not None and own.name != conversion.name
+        self._conversion = own.open(conversion.tiling) if own and is_another else conversion
+        self.tiling, self._work = tiling, work
         self.results: Results = {}
         self._blocks: defaultdict[Region | None, list[Region]] = defaultdict(list)
         shares_pixels = (tiling.slide, tiling.grid.mpp) == (conversion.tiling.slide, conversion.tiling.grid.mpp)
         for region in tiling.regions:
             block = region.aligned(BLOCK_PX)
-            is_held = shares_pixels and block.area == BLOCK_PX**2
+            is_held = shares_pixels and not is_another and block.area == BLOCK_PX**2
             self._blocks[block.clipped(conversion.bounds) if is_held else None].append(region)
 
     def see(self, block: Region, frozen: np.ndarray, generated: np.ndarray) -> None:
@@ -82,7 +86,7 @@ class _Observer:
             def encode(pairs: Pairs) -> Results:
                 return extractor.encode(tiling, pairs if extractor.converter else [(r, f, f) for r, f, _ in pairs])
 
-            self.encoding = _Follower(conversion, tiling, encode)
+            self.encoding = _Follower(conversion, tiling, encode, extractor.converter)
 
     def __call__(
         self, block: Region, frozen: np.ndarray, generated: np.ndarray, tiles: list[tuple[Tile, TileReport]]
@@ -118,7 +122,7 @@ class CaseJob:
         edits = {"Quality": scorer.edits}
         if classifier:
             if (other := classifier.extractor.converter) and other.name != converter.name:
-                raise GasError("A case converts once, but Support's features.json names another generator. Unset it.")
+                self.weights["Classifier's generator"] = other.name
             self.weights["Classifier"] = classifier.classifier.weights_sha256
             edits |= {"Features": classifier.extractor.edits, "Classifier": classifier.classifier.edits}
         self._other_edits = {name: digest for name, digest in edits.items() if digest} or None

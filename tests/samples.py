@@ -20,6 +20,7 @@ from gas_monai.slides.reader import open_slide, slide_from_pixels
 PLANTED_ENCODER = "resnet18.a1_in1k"
 # Files that release 0.1.0 wrote.
 RELEASED = Path(__file__).parent / "released"
+RELEASED_GENERATOR = bundle_folder("gas_generation") / "models/0.1.0"
 GAS = [sys.executable, "-m", "gas_monai"]
 # A few steps on top of the shipped weights, which need no text encoder.
 QUICK_GAN = {

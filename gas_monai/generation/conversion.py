@@ -112,6 +112,7 @@ class Conversion:
         if is_synthetic(tiling.slide.path):
             raise GasError(f"{tiling.slide.path}: is a generated image already. Name the frozen slide.")
         self.tiling, self.bounds, self.notice = tiling, tiling.grid.bounds, notice_for(converter.name)
+        self.name = converter.name
         self._converter, self._gain = converter, tiling.section.white_balance
         self._has_stained_glass = tiling.section.has_stained_glass
         crops = converter.steps.inputs(self._sample()).to(converter.device, torch.float32)

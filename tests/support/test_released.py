@@ -9,7 +9,15 @@ import pytest
 from gas_monai import api
 from gas_monai.data.bags import read_bag, write_bag
 from gas_monai.errors import GasError
-from tests.samples import read_json, read_rows
+from tests.samples import (
+    PLANTED_ENCODER,
+    RELEASED_GENERATOR,
+    read_json,
+    read_rows,
+    save_image,
+    tissue_field,
+    write_rows,
+)
 
 SETTINGS = {
     "features_dir": "bags",
@@ -46,3 +54,15 @@ def test_its_cross_validation_carries_on_with_the_same_settings_only():
     for _ in range(2):
         api.crossval("m.csv", "cv", **SETTINGS)
     assert [float(row["p_b"]) for row in read_rows("cv/predictions.csv")] == pytest.approx(before, abs=1e-5)
+
+
+def test_a_classifier_of_the_released_generators_tiles_is_still_given_them():
+    rows = [{"path": save_image(f"{n}.png", tissue_field(256, n)), "label": "ab"[n % 2], "mpp": 0.5} for n in range(8)]
+    manifest = write_rows("slides.csv", rows)
+    api.features(manifest, "made", encoder=PLANTED_ENCODER, convert=True, generator_weights=RELEASED_GENERATOR)
+    api.crossval("made/bags.csv", "model", train_on="generated", folds=2, epochs=1)
+    expected = api.classify("made/generated/0.h5", "of-bag", weights="model")[0]["probabilities"]
+    assert api.classify("0.png", "of-slide", weights="model", mpp=0.5)[0]["probabilities"] == pytest.approx(expected)
+    (case,) = api.case("0.png", "case", mpp=0.5, classifier="model")
+    assert case["prediction"]["probabilities"] == pytest.approx(expected, abs=1e-3)
+    assert case["weights"]["Generator"] == api.load_converter().weights_sha256

@@ -63,7 +63,7 @@ export class Overlays {
   change({ flag_at }) {
     this.tiles.forEach((tile) => Object.assign(tile, { colour: heat(tile.measurements.change / flag_at), flagged: tile.measurements.change > flag_at }));
     const flagged = this.tiles.filter((tile) => tile.flagged).length;
-    return [ramp("none", "flag"), note(`Haematoxylin structure added or lost. ${flagged} of ${this.tiles.length} tiles are flagged, in red frames.`)];
+    return [ramp("none", "flag"), note(`Haematoxylin structure added, lost or faded. ${flagged} of ${this.tiles.length} tiles are flagged, in red frames.`)];
   }
 
   quality({ mean, poor_share, criteria, labels }) {
