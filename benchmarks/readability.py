@@ -15,9 +15,9 @@ from gas_monai.report.comparison import compare
 from gas_monai.slides.reader import slide_from_pixels
 from gas_monai.stats.faithfulness import glass_change, looks_like_glass
 from gas_monai.tables.manifest import read_manifest
-from tests.samples import RELEASED, read_rows, write_rows
+from tests.samples import RELEASED_GENERATOR, read_rows, write_rows
 
-GENERATORS = {"shipped": None, "0.1.0": RELEASED / "generator"}
+GENERATORS = {"shipped": None, "0.1.0": RELEASED_GENERATOR}
 _DIM_GLASS = np.array([222, 217, 215])
 
 

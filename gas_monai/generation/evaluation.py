@@ -1,6 +1,7 @@
 """`gas evaluate`: whether conversion helped, beside the input, a stain baseline and any other method."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -70,8 +71,15 @@ class Comparison:
             "generated": Generated("Generator", converter, sampler),
             **{f"other_{number}": method for number, method in enumerate(further, 1)},
         }
-        self.yardstick = Yardstick(list(sampler(frozen)), list(sampler(ffpe)), encoder, detector)
-        self.renderings = {name: self._render(method) for name, method in self.methods.items()}
+        self._frozen, self._ffpe, self._detector = list(sampler(frozen)), list(sampler(ffpe)), detector
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        return Yardstick(self._frozen, self._ffpe, self.encoder, self._detector)
+
+    @cached_property
+    def renderings(self) -> dict[str, Rendering]:
+        return {name: self._render(method) for name, method in self.methods.items()}
 
     def _render(self, method: Method) -> Rendering:
         ffpe = zip(self.yardstick.ffpe, method(self.yardstick.ffpe), strict=True)
@@ -79,7 +87,7 @@ class Comparison:
         return self.yardstick.measure(images, ((field, image) for field, image in ffpe if image is not None))
 
     def __len__(self) -> int:
-        return len(self.yardstick.frozen)
+        return len(self._frozen)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         pixels = (self.renderings[name].images[index] for name in ("frozen", "generated"))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from monai.engines import Evaluator
 
 from gas_monai.files import exclusive
 from gas_monai.generation.evaluation import Comparison
@@ -29,13 +30,15 @@ _ROWS = {
 log = logging.getLogger(__name__)
 
 
-def write_report(
-    comparison: Comparison, metrics: Mapping[str, float], output: str | Path, config: Mapping[str, Any]
+def evaluate_and_report(
+    comparison: Comparison, evaluator: Evaluator, output: str | Path, config: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`metrics` are the evaluator's own, of the generated images against the frozen ones."""
-    folder, results = Path(output), comparison.results()
-    results["metrics"] = dict(metrics)
+    """`evaluator` runs over `comparison`, for MONAI's metrics of the generated images against the frozen ones."""
+    folder = Path(output)
     with exclusive(folder / "evaluation.json"):
+        evaluator.run()
+        results, metrics = comparison.results(), evaluator.state.metrics
+        results["metrics"] = dict(metrics)
         content = {"title": "Did conversion help?", "rows": _ROWS, "gallery": _gallery(comparison)}
         write_page(folder / "evaluation.html", "evaluation.html", **content, **results)
         write_results(folder / "evaluation.json", results)

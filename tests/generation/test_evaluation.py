@@ -14,7 +14,7 @@ from gas_monai.slides.phantom import draw_phantom
 from tests.samples import (
     GAS,
     PLANTED_ENCODER,
-    RELEASED,
+    RELEASED_GENERATOR,
     read_all,
     read_json,
     save_image,
@@ -65,11 +65,11 @@ def test_other_generators_and_folders_share_the_table_the_gallery_and_an_mlflow_
         pixels = read_all(file, 0.5)
         faded = cv2.addWeighted(pixels, 0.5, np.full_like(pixels, cv2.mean(pixels)[:3]), 0.5, 0)
         save_image(f"cut/{file.stem}_fake_B.png", faded)
-    others = ("--compare-weights", RELEASED / "generator", "--compare-images", "cut", "--baseline", "macenko")
+    others = ("--compare-weights", RELEASED_GENERATOR, "--compare-images", "cut", "--baseline", "macenko")
     printed = gas("evaluate", folder / "trainA", "--ffpe", folder / "trainB", *QUICKLY, *others).out
     results, page = read_json("out/evaluation.json"), Path("out/evaluation.html").read_text()
     whole = results["cohorts"]["all"]
-    titles = ["Frozen input", "Macenko stain normalisation", "Generator", "Weights in generator", "Images in cut"]
+    titles = ["Frozen input", "Macenko stain normalisation", "Generator", "Weights in 0.1.0", "Images in cut"]
     assert list(results["titles"].values()) == titles and all(page.count(title) > 3 for title in titles)
     assert whole["methods"]["other_2"]["contrast_median"]["value"] == pytest.approx(0.5, abs=0.05)
     assert whole["methods"]["other_2"]["flagged"]["value"] == 1 and "detail_kept" not in whole["methods"]["other_2"]

@@ -15,7 +15,7 @@ from gas_monai.stats.change import MOST_FADING, structure_change
 from gas_monai.stats.faithfulness import detail_kept, measure_faithfulness, summarise_faithfulness
 from gas_monai.stats.nuclei import detection_f1
 from gas_monai.tables.manifest import read_manifest
-from tests.samples import RELEASED, convert_pixels, largest_difference, read_all, tissue_field
+from tests.samples import RELEASED, RELEASED_GENERATOR, convert_pixels, largest_difference, read_all, tissue_field
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_the_released_weights_fade_a_lymph_node_enough_to_be_flagged_and_the_shi
     images = [read_all(file, 0.5) for file in sorted(data.glob("ffpe/atlas/insidious-lymph-node-*.jpg"))]
     released, shipped = (
         [structure_change(image, convert_pixels(generator, image)) for image in images]
-        for generator in (api.load_converter(RELEASED / "generator"), converter)
+        for generator in (api.load_converter(RELEASED_GENERATOR), converter)
     )
     assert any(change.flagged and change.faded > MOST_FADING for change in released)
     assert not any(change.flagged for change in shipped)
@@ -71,6 +71,6 @@ def test_a_lumen_too_small_to_set_the_white_balance_keeps_its_pixels(converter, 
 
 
 def test_released_weights_give_the_pixels_that_they_gave():
-    stored = np.load(RELEASED / "generator/drawn-field.npz")
-    released = api.load_converter(RELEASED / "generator", precision="float32")
+    stored = np.load(RELEASED / "drawn-field.npz")
+    released = api.load_converter(RELEASED_GENERATOR, precision="float32")
     assert largest_difference(convert_pixels(released, stored["frozen"]), stored["generated"]) <= 1

@@ -27,6 +27,7 @@ from gas_monai.training import run
 from tests.samples import (
     QUICK_GAN,
     RELEASED,
+    RELEASED_GENERATOR,
     bundle_command,
     largest_difference,
     read_all,
@@ -225,8 +226,8 @@ def test_a_setting_that_could_have_no_effect_is_refused(folders, settings, messa
 
 
 def test_released_weights_can_be_fine_tuned(folders):
-    folder = training(folders, weights=RELEASED / "generator").run()
-    assert read_json(folder / "model.json")["network"] == read_json(RELEASED / "generator/model.json")["network"]
+    folder = training(folders, weights=RELEASED_GENERATOR).run()
+    assert read_json(folder / "model.json")["network"] == read_json(RELEASED_GENERATOR / "model.json")["network"]
 
 
 def test_a_released_checkpoint_resumes(folders):

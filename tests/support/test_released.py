@@ -1,4 +1,4 @@
-"""`released-0.1.0.zip` holds what that release wrote: bags, a cross-validation of them, and one bag's prediction."""
+"""`released/support.zip` holds what 0.1.0 wrote: bags, a cross-validation of them, and one bag's prediction."""
 
 import shutil
 from dataclasses import replace
@@ -11,6 +11,7 @@ from gas_monai.data.bags import read_bag, write_bag
 from gas_monai.errors import GasError
 from tests.samples import (
     PLANTED_ENCODER,
+    RELEASED,
     RELEASED_GENERATOR,
     read_json,
     read_rows,
@@ -30,7 +31,7 @@ SETTINGS = {
 
 @pytest.fixture(autouse=True)
 def released():
-    shutil.unpack_archive(Path(__file__).with_name("released-0.1.0.zip"))
+    shutil.unpack_archive(RELEASED / "support.zip")
 
 
 def test_its_classifier_gives_the_same_prediction_and_its_records_stay_in_the_table():
