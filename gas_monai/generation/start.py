@@ -61,9 +61,9 @@ class StartingPoint:
             self.network = Generator(**{**network.config, "embedding_width": len(embedding)})  # type: ignore[arg-type]
             self.network.text_embedding.copy_(embedding)
             self.facts = {"text_encoder": text_encoder, "style_text": style_text}
+        if stain is not None and (detector is None or self.network.restain is None):
+            raise GasError("`stain` needs `detector_weights` and a generator that restains, as the shipped one does.")
         if detector is None:
-            if stain is not None:
-                raise GasError("A stain is measured on nuclei, so it needs `detector_weights`. Name them.")
             self.source = TileSource(tiler, tile_mpp)
             return
         restain, own = Restain(detector), self.network.restain

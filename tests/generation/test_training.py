@@ -217,6 +217,7 @@ def test_the_output_takes_the_stain_that_is_asked_for(folders, stain):
         ({"loss_weights#pixls": 1}, "pixls'.*Did you mean 'loss_weights#pixels'"),
         ({"discriminator#backbone": False}, "'features' needs `discriminator#backbone`"),
         ({"stain": "pink"}, "The stain 'pink' is not understood"),
+        ({"stain": "own", "weights": RELEASED_GENERATOR}, "a generator that restains"),
         ({"crop_px": 100}, "crop_px must be a multiple of 8"),
     ],
 )
