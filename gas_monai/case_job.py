@@ -22,7 +22,7 @@ from gas_monai.slides.resample import shrink
 from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.slides.writer import BLOCK_PX
 from gas_monai.support.classify_job import AttendedSlide, SlideClassifier, describe_prediction
-from gas_monai.support.features import FeatureExtractor
+from gas_monai.support.features import FeatureExtractor, SlideConverter
 from gas_monai.tables.manifest import Entry, stem
 
 _OVERVIEW_PX = 1600
@@ -39,7 +39,11 @@ class _Follower:
     """
 
     def __init__(
-        self, conversion: Conversion, tiling: Tiling, work: Callable[[Pairs], Results], own: Converter | None = None
+        self,
+        conversion: Conversion,
+        tiling: Tiling,
+        work: Callable[[Pairs], Results],
+        own: SlideConverter | None = None,
     ) -> None:
         is_another = own is not None and own.name != conversion.name
         self._conversion = own.open(conversion.tiling) if own and is_another else conversion
