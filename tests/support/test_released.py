@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gas_monai import api
@@ -58,7 +59,8 @@ def test_its_cross_validation_carries_on_with_the_same_settings_only():
 
 
 def test_a_classifier_of_the_released_generators_tiles_is_still_given_them():
-    rows = [{"path": save_image(f"{n}.png", tissue_field(256, n)), "label": "ab"[n % 2], "mpp": 0.5} for n in range(8)]
+    fields = [np.roll(tissue_field(), 60 * n, 0) for n in range(8)]
+    rows = [{"path": save_image(f"{n}.png", fields[n]), "label": "ab"[n % 2], "mpp": 0.5} for n in range(8)]
     manifest = write_rows("slides.csv", rows)
     api.features(manifest, "made", encoder=PLANTED_ENCODER, convert=True, generator_weights=RELEASED_GENERATOR)
     api.crossval("made/bags.csv", "model", train_on="generated", folds=2, epochs=1)
