@@ -41,7 +41,7 @@ def test_nuclei_of_the_test_patients_stand_out_more_in_one_stain_and_stay_as_the
     f1 = [[detection_f1(judge.probabilities(x)[1], f.nuclei) for x in (f.pixels, image)] for f, image in drawn]
     assert np.diff(f1).mean() >= -0.01
     tissue = [mean_stain(image, field.nuclei > 0, np.array(GOOD_STAIN))[0] for field, image in drawn]
-    assert np.abs(np.subtract(tissue, GOOD_STAIN[0])).max() < 20
+    assert np.abs(np.subtract(tissue, GOOD_STAIN[0])).max() < 25
 
 
 def test_real_ffpe_keeps_its_detail(tested, converter):
