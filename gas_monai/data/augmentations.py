@@ -1,15 +1,14 @@
 """Random changes to RGB bytes (height, width, 3) at 0.5 µm/px, as MONAI transforms."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import cv2
 import numpy as np
 from monai.transforms import MapTransform, RandomizableTransform
 
+from gas_monai.data.transforms import Item
 from gas_monai.slides.tissue import CLEAR_GLASS
-
-Item = Mapping[Hashable, Any]
 
 
 class RandomChange(RandomizableTransform, MapTransform):

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from gas_monai.data.augmentations import Item, RandomChange
+from gas_monai.data.augmentations import RandomChange
+from gas_monai.data.transforms import Item
 from gas_monai.networks.stain import GOOD_STAIN, mean_stain
 from gas_monai.slides.tissue import CLEAR_GLASS
 from gas_monai.stats.change import haematoxylin

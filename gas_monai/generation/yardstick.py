@@ -66,7 +66,9 @@ class Yardstick:
     def measure(self, images: Sequence[np.ndarray], ffpe_pairs: Iterable[tuple[Field, np.ndarray]]) -> Rendering:
         measures = [self._measure_field(index, image) for index, image in enumerate(images)]
         of_ffpe = [(field.entry, {"detail_kept": detail_kept(field.pixels, image)}) for field, image in ffpe_pairs]
-        return Rendering(images, measures, self._encoder(images, self.crops, texture_only=True), of_ffpe)
+        is_unchanged = all(image is field.pixels for image, field in zip(images, self.frozen, strict=True))
+        texture = self._frozen_texture if is_unchanged else self._encoder(images, self.crops, texture_only=True)
+        return Rendering(images, measures, texture, of_ffpe)
 
     def summarise(self, rendering: Rendering, cohort: str = ALL) -> dict[str, Estimate]:
         images = [
