@@ -1,6 +1,6 @@
 """The Python interface. Each function runs the bundle config that `python -m monai.bundle run` would.
 
-`settings` override that config's top-level settings, such as `mpp`, `roi`, `weights`, `device` and `precision`.
+`settings` override that config's top-level settings, such as `mpp`, `force_mpp`, `roi`, `weights` and `device`.
 `bundles` names a workspace from `gas init`, whose bundles are then run in place of the installed ones.
 """
 
@@ -20,6 +20,7 @@ from gas_monai.bundle import (
     task_overlay,
 )
 from gas_monai.errors import GasError
+from gas_monai.geometry import given_scale
 from gas_monai.runtime.settings import wiring_digest
 from gas_monai.tables.inputs import Inputs, list_inputs
 
@@ -46,14 +47,20 @@ def convert(inputs: Inputs, output: Location, **settings: Any) -> list[Record]:
 
 
 def tile(
-    inputs: Inputs, output: Location, mpp: float | None = None, roi: Location | None = None, bundles: Workspace = None
+    inputs: Inputs,
+    output: Location,
+    mpp: float | None = None,
+    roi: Location | None = None,
+    bundles: Workspace = None,
+    force_mpp: float | None = None,
 ) -> list[Record]:
     """Writes tile coordinates as `gas tile` does, by the `tiler` of Generation's inference.json."""
     from gas_monai.jobs.cohort import Cohort
     from gas_monai.jobs.tile_job import TileJob
 
     tiler, config = build_quickly(GENERATION, "tiler", bundles, **({} if roi is None else {"roi": Path(roi)}))
-    entries = list_inputs(inputs, config.get("mpp") if mpp is None else mpp)
+    mpp = given_scale(mpp, force_mpp)
+    entries = list_inputs(inputs, given_scale(config.get("mpp"), config.get("force_mpp")) if mpp is None else mpp)
     return Cohort(entries, TileJob(tiler, output, wiring_digest(config, ["tiler"]))).run()
 
 
@@ -116,12 +123,14 @@ def case(
     classifier: Location | None = None,
     encoder: str | None = None,
     lossless: bool | None = None,
+    force_mpp: float | None = None,
     **shared: Any,
 ) -> list[Record]:
     """Runs all three modules as `gas case` does. Each takes the `shared` settings, such as `bundles` and `device`."""
     from gas_monai.case_job import CaseJob
     from gas_monai.jobs.cohort import Cohort
 
+    mpp = given_scale(mpp, force_mpp)
     generation = Bundle(GENERATION, dataset_dir=inputs, mpp=mpp, weights=weights, lossless=lossless, **shared)
     entries = generation["dataset"]
     slides = load_frozen_classifier(classifier, encoder, weights, **shared)
@@ -131,32 +140,34 @@ def case(
     return Cohort(entries, job).run()
 
 
-def convert_image(image: Any, mpp: float | None = None, **settings: Any) -> np.ndarray:
+def convert_image(image: Any, mpp: float | None = None, force_mpp: float | None = None, **settings: Any) -> np.ndarray:
     """The RGB bytes, at 0.5 µm/px, that `gas convert` would write for an image: anything that `open_slide` takes."""
     from gas_monai.slides.reader import opened
 
-    with opened(image, mpp) as slide:
+    with opened(image, given_scale(mpp, force_mpp)) as slide:
         conversion = load_converter(**settings).open(slide)
         return conversion.read(conversion.bounds)
 
 
-def assess_image(image: Any, mpp: float | None = None, **settings: Any) -> dict[str, float]:
+def assess_image(
+    image: Any, mpp: float | None = None, force_mpp: float | None = None, **settings: Any
+) -> dict[str, float]:
     """The scores by name that `gas assess` would put in summary.csv for such an image."""
     from gas_monai.assessment.job import score_slide
     from gas_monai.slides.reader import opened
 
-    with opened(image, mpp) as slide:
+    with opened(image, given_scale(mpp, force_mpp)) as slide:
         scorer = load_scorer(**settings)
         tiling = scorer.tiler(slide)
         return score_slide(scorer, tiling, tiling.regions).summary()["mean"]
 
 
-def image_features(image: Any, mpp: float | None = None, **settings: Any) -> Bag:
+def image_features(image: Any, mpp: float | None = None, force_mpp: float | None = None, **settings: Any) -> Bag:
     """The bag that `gas features` would write for such an image: `features` and `coords`, a row for each kept tile."""
     from gas_monai.slides.marks import is_synthetic
     from gas_monai.slides.reader import opened
 
-    with opened(image, mpp) as slide:
+    with opened(image, given_scale(mpp, force_mpp)) as slide:
         extractor = load_extractor(**settings)
         return extractor(extractor.tile(slide), converted=not is_synthetic(slide.path))[1]
 

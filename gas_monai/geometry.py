@@ -10,6 +10,20 @@ TILE_PX = 512
 _BAND_PX = 4096
 
 
+class ForcedMpp(float):
+    """A scale that overrules the one a file states. It goes wherever an `mpp` goes; a plain one only fills a gap."""
+
+
+def given_scale(mpp: float | None, force_mpp: float | None) -> float | None:
+    return mpp if force_mpp is None else ForcedMpp(force_mpp)
+
+
+def own_or_given(own: float | None, given: float | None) -> float | None:
+    """A manifest's scale for one slide beats that for all of them, unless only the latter is forced."""
+    is_overruled = isinstance(given, ForcedMpp) and not isinstance(own, ForcedMpp)
+    return given if is_overruled or own is None else own
+
+
 @dataclass(frozen=True)
 class Region:
     x: int
@@ -82,6 +96,7 @@ class TileGrid:
     mpp: float
     level0_mpp: tuple[float, float]
     tile_px: int = TILE_PX
+    qupath_origin: tuple[int, int] = (0, 0)  # the full-resolution pixel that QuPath calls (0, 0)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,8 +110,13 @@ class TileGrid:
         return tile.y // self.tile_px, tile.x // self.tile_px
 
     def level0(self, region: Region) -> Region:
-        """The same area in the source's full-resolution pixels, which every output file uses."""
+        """The same area in the source's full-resolution pixels, which tables and bags use."""
         return region.scaled(self.mpp / self.level0_mpp[0], self.mpp / self.level0_mpp[1])
 
     def from_level0(self, region: Region) -> Region:
         return region.scaled(self.level0_mpp[0] / self.mpp, self.level0_mpp[1] / self.mpp)
+
+    def to_qupath(self, points: Iterable[Sequence[float]]) -> list[list[int]]:
+        """(x, y) points of this grid in QuPath's pixels: at full resolution, from the corner of the scanned area."""
+        (left, top), (across, down) = self.qupath_origin, (self.mpp / mpp for mpp in self.level0_mpp)
+        return [[round(x * across) - left, round(y * down) - top] for x, y in points]

@@ -14,6 +14,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "slides, images, folders of them, or a manifest",
     },
     "--mpp": {"type": float, "help": "µm per pixel, for files that do not state it"},
+    "--force-mpp": {"type": float, "metavar": "MPP", "help": "µm per pixel, in place of a wrong one in the file"},
     "--roi": {"type": Path, "metavar": "FILE", "help": "work only inside the polygons of a GeoJSON file from QuPath"},
     "--bundles": {"type": Path, "metavar": "DIR", "help": "use the bundles of this `gas init` workspace"},
     "--weights": {"help": "a training run's folder, its model.pt, or runs:/ID, in place of the shipped weights"},
@@ -54,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(handler=handler)
         if output:
             sub.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=output)
-        for option in (*options, "--bundles"):
+        for option in (*options, *["--force-mpp"] * ("--mpp" in options), "--bundles"):
             sub.add_argument(option, **_OPTIONS[option])
         return sub
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gas_monai import process
 from gas_monai.cli.arguments import build_parser
 from gas_monai.console import run
+from gas_monai.geometry import ForcedMpp
 from gas_monai.startup import import_decoder_quickly, import_quickly
 
 _ENCODE_TILES = {"evaluate", "assess", "features", "classify", "case"}
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     module, _, function = arguments.pop("handler").rpartition(".")
     debug = arguments.pop("debug")
+    if "force_mpp" in arguments:
+        arguments["mpp"] = ForcedMpp(arguments.pop("force_mpp"))
 
     def command() -> None:
         if argv is None:  # the process is ours

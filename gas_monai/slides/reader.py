@@ -16,7 +16,7 @@ import openslide
 from PIL import Image
 
 from gas_monai.errors import GasError, MissingScaleError
-from gas_monai.geometry import TILE_PX, WORKING_MPP, Region, TileGrid
+from gas_monai.geometry import TILE_PX, WORKING_MPP, ForcedMpp, Region, TileGrid, given_scale
 from gas_monai.parallel import thread_map
 from gas_monai.slides.backends.base import Backend
 from gas_monai.slides.backends.cucim import CuCimBackend, cucim_reads
@@ -136,11 +136,14 @@ class SlideReader:
         return slide
 
 
-def open_slide(source: Any, mpp: float | None = None, tile_mpp: float | None = None) -> Slide:
+def open_slide(
+    source: Any, mpp: float | None = None, tile_mpp: float | None = None, force_mpp: float | None = None
+) -> Slide:
     """Opens any supported file, an OpenSlide handle, a PIL image or an array. The caller's object is left open.
 
-    `mpp` is used where the source states no scale; `tile_mpp` only for tile images.
+    `mpp` is used where the source states no scale, `force_mpp` in any case, and `tile_mpp` only for tile images.
     """
+    mpp = given_scale(mpp, force_mpp)
     if isinstance(source, openslide.OpenSlide):
         # Its file is opened anew, for cuCIM and the synthetic mark. OpenSlide has no public name for it.
         source = os.fsdecode(source._filename)
@@ -163,7 +166,9 @@ def opened(source: Any, mpp: float | None = None) -> AbstractContextManager[Slid
 def _at_scale(path: Path, backend: Backend, mpp: float | None, tile_mpp: float | None) -> Slide:
     try:
         if mpp is not None and not (math.isfinite(mpp) and mpp > 0):
-            raise GasError(f"{path}: --mpp must be a number above 0, not {mpp}.")
+            raise GasError(f"{path}: --{'force-' * isinstance(mpp, ForcedMpp)}mpp must be a number above 0, not {mpp}.")
+        if isinstance(mpp, ForcedMpp):
+            return Slide(path, backend, (mpp, mpp))
         if backend.mpp:
             if mpp and not math.isclose(mpp, backend.mpp[0], rel_tol=0.05):
                 log.warning("%s states %g µm/px, which is used in place of the %g given.", path, backend.mpp[0], mpp)
