@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from filelock import FileLock
 from gas_monai.errors import GasError
 
 _SAMPLE_BYTES = 1 << 20
+_watchers: dict[Path, Callable[[Path, Path], None]] = {}
 
 
 @contextmanager
@@ -50,9 +51,23 @@ def atomic(target: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
+            if watcher := _watchers.get(target.absolute()):
+                watcher(target, partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def before_replacing(targets: Iterable[Path], watcher: Callable[[Path, Path], None]) -> Iterator[None]:
+    """`watcher` gets each target and its finished new version, from any thread, and may raise to keep the old one."""
+    watched = dict.fromkeys((target.absolute() for target in targets), watcher)
+    _watchers.update(watched)
+    try:
+        yield
+    finally:
+        for target in watched:
+            _watchers.pop(target, None)
 
 
 def write_bytes(target: Path, content: bytes | memoryview) -> None:

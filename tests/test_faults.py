@@ -93,7 +93,7 @@ def test_a_killed_command_leaves_nothing_finished_and_a_rerun_completes(gas, com
     kill_once_there_is("out/.*.tiff.job.lock" if command in ("convert", "case") else "out/.*.lock", arguments, how)
     assert visible("out") == []
     assert "skipped" not in gas(*arguments).out
-    assert visible("out") == sorted(path.name for path in Path("out").iterdir()) != []
+    assert visible("out") == sorted(path.name for path in Path("out").iterdir() if path.suffix != ".made") != []
 
 
 def test_a_cross_validation_killed_twice_ends_as_an_unbroken_one(gas, commands):
@@ -127,7 +127,9 @@ def test_a_full_disk_is_a_clear_error_and_a_rerun_with_room_completes(commands, 
         assert re.search(r"disk/\d+\S*: .*(No space left|disk is full)", line), command
         assert (outcome["status"], outcome["again"]) == (1, 0), command
         assert not [
-            name for name in outcome["left"] if re.search(r"^\.|\.tiff$|\.html$|^predictions|^small.*\.json$", name)
+            name
+            for name in outcome["left"]
+            if re.search(r"^\..*(?<!made)$|\.tiff$|\.html$|^predictions|^small.*\.json$", name)
         ]
 
 

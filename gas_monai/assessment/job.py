@@ -12,9 +12,9 @@ import numpy as np
 from gas_monai.assessment.labels import OVERALL
 from gas_monai.assessment.scorer import POOR_BELOW, QualityScorer, overlay
 from gas_monai.data.sampling import spread_over_slide
-from gas_monai.files import exclusive
 from gas_monai.geometry import Region, in_reading_order
-from gas_monai.jobs.records import companion_records, once, recipe, refuse_others_tables
+from gas_monai.jobs.records import companion_records, once, recipe
+from gas_monai.ownership import SharedFiles
 from gas_monai.progress import progress_bar
 from gas_monai.slides.maps import GREEN, RED, Annotation, captioned, heat_map, save_picture_of, write_geojson
 from gas_monai.slides.tiling import Tiling
@@ -110,7 +110,7 @@ def score_slide(scorer: QualityScorer, tiling: Tiling, regions: Sequence[Region]
 class AssessJob:
     def __init__(self, scorer: QualityScorer, output: str | Path, quick: bool = False, explain: bool = False) -> None:
         self.scorer, self.folder, self.quick, self.explain = scorer, Path(output).absolute(), quick, explain
-        refuse_others_tables(self.folder, _RECORD, "scores.csv", "summary.csv")
+        self._tables = SharedFiles("assess", [self.folder / "scores.csv", self.folder / "summary.csv"])
 
     def outputs(self, entry: Entry) -> list[Path]:
         maps = ["." + re.sub(r"\W", "_", column) + ".png" for column in self.scorer.columns]
@@ -148,7 +148,7 @@ class AssessJob:
     def finish(self, done: object) -> None:
         """The two tables cover every slide in the folder that this model scored, in this run or an earlier one."""
         columns = self.scorer.columns
-        with exclusive(self.folder / "scores.csv"):
+        with self._tables.replacing():
             alike = {"weights_sha256": self.scorer.weights_sha256, "edits": self.scorer.edits or None}
             records = companion_records(self.folder, _RECORD, **alike)
             tables = (

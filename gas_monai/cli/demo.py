@@ -12,6 +12,7 @@ import numpy as np
 from gas_monai.api import convert
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
+from gas_monai.ownership import SharedFiles
 from gas_monai.slides.maps import draw_text, mark_synthetic
 from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.phantom import PHANTOM_NOTICE, draw_phantom
@@ -29,11 +30,13 @@ def demo(folder: Path, bundles: Path | None = None) -> None:
     )
     if frozen.exists() and not is_synthetic(frozen, PHANTOM_NOTICE):
         raise GasError(f"{frozen}: exists and is not the demo's. Name another folder.")
+    own_picture = SharedFiles("demo", [picture])
     draw_phantom().save(frozen)
     log.info("%s: a drawn frozen section, with ice-crystal gaps, a blurred patch and a pen mark.", frozen)
     convert(frozen, converted, bundles=bundles)
     before, after = _panel(frozen, "Frozen (drawn)"), _panel(converted, "FFPE-like (generated)", is_generated=True)
-    save_png(picture, np.hstack([before, np.full_like(before[:, :12], 255), after]), synthetic=True)
+    with own_picture.replacing():
+        save_png(picture, np.hstack([before, np.full_like(before[:, :12], 255), after]), synthetic=True)
     log.info("%s: before and after.", picture)
     program = "gas" if shutil.which("gas") else shlex.join([sys.executable, "-m", "gas_monai"])
     arguments = [folder, *(["--bundles", bundles] if bundles else [])]

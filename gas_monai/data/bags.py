@@ -61,13 +61,11 @@ def write_bag(path: Path, bag: Bag) -> None:
     write_bytes(path, content.getbuffer())
 
 
-def refuse_to_replace(path: Path, with_features: bool) -> None:
-    """Another tool's bag is never overwritten, nor are features by coordinates alone."""
+def has_features(path: Path) -> bool:
     if not h5py.is_hdf5(path):
-        return
+        return False
     with h5py.File(path, "r", locking=False) as file:
-        if "gas_format" not in file.attrs or ("features" in file and not with_features):
-            raise GasError(f"{path}: holds a bag that this would replace. Choose another output folder.")
+        return "features" in file
 
 
 def read_bag(path: Path) -> Bag:

@@ -16,7 +16,6 @@ from gas_monai.progress import progress_bar
 from gas_monai.runtime.devices import network_map
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import BLUE, RED, Annotation, heat_map, write_geojson
-from gas_monai.slides.marks import is_synthetic
 from gas_monai.slides.reader import is_plain_image
 from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.slides.writer import BLOCK_PX, TIFF_SUFFIXES, save_png, writing
@@ -53,8 +52,6 @@ def write_conversion(
     tiling, reports = conversion.tiling, []
     if BLOCK_PX % tiling.grid.tile_px:
         raise GasError(f"tile_px must divide {BLOCK_PX} for conversion.")
-    if output.exists() and not is_synthetic(output):
-        raise GasError(f"{output}: exists and was not made by gas-monai, so it is left alone. Choose another output.")
     with (
         writing(output, conversion.bounds, tiling.grid.mpp, lossless, conversion.notice) as write,
         progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance,

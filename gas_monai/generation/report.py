@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from monai.engines import Evaluator
 
-from gas_monai.files import exclusive
 from gas_monai.generation.evaluation import Comparison
 from gas_monai.generation.yardstick import ALL
+from gas_monai.ownership import SharedFiles
 from gas_monai.report.page import format_figure, write_page, write_results
 from gas_monai.slides.maps import mark_synthetic
 from gas_monai.stats.faithfulness import MEASURES, Measure
@@ -35,7 +35,7 @@ def evaluate_and_report(
 ) -> dict[str, Any]:
     """`evaluator` runs over `comparison`, for MONAI's metrics of the generated images against the frozen ones."""
     folder = Path(output)
-    with exclusive(folder / "evaluation.json"):
+    with SharedFiles("evaluation", [folder / "evaluation.json", folder / "evaluation.html"]).replacing():
         evaluator.run()
         results, metrics = comparison.results(), evaluator.state.metrics
         results["metrics"] = dict(metrics)

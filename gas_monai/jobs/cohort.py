@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gas_monai.errors import GasError, describe, expected_cause
+from gas_monai.files import read_record
+from gas_monai.jobs.records import was_made_from
 from gas_monai.tables.manifest import Entry
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ class SlideJob(Protocol):
         """One line about a finished slide."""
 
     def finish(self, done: Sequence[tuple[Entry, dict[str, Any]]]) -> None:
-        """Writes whatever covers the whole cohort."""
+        """Writes whatever covers the whole cohort, as `SharedFiles`. `done` is empty if only a rescan has failed."""
 
 
 class Cohort:
@@ -35,28 +37,41 @@ class Cohort:
         """The record of each slide. Raises after the last one if any failed."""
         if not self.entries:
             raise GasError("The setting dataset_dir has no default. Pass it as --dataset_dir VALUE.")
+        self._drop_own_outputs()
         self._refuse_clashes()
         records: dict[int, dict[str, Any]] = {}
         failures = []
         for index, outcome in self._on_cluster() if self.scheduler else self._here():
             entry = self.entries[index]
             if isinstance(outcome, str):
-                failures.append(entry.slide_id)
-                if len(self.entries) == 1:
-                    raise GasError(outcome)
-                log.error(outcome)
+                failures.append((entry, outcome))
+                if len(self.entries) > 1:
+                    log.error(outcome)
             else:
                 records[index] = outcome
                 log.info(self.job.describe(entry, outcome))
         done = [(self.entries[index], records[index]) for index in sorted(records)]
-        if done:
+        if done or any(_is_outdated(self.job.outputs(entry)) for entry, _ in failures):
             self.job.finish(done)
+        if len(self.entries) == len(failures) == 1:
+            raise GasError(failures[0][1])
         if failures:
-            names = ", ".join(failures[:10]) + (", …" if len(failures) > 10 else "")
+            names = ", ".join(entry.slide_id for entry, _ in failures[:10]) + (", …" if len(failures) > 10 else "")
             raise GasError(
                 f"{len(failures)} of {len(self.entries)} inputs failed ({names}). Mend them and run this again."
             )
         return [record for _, record in done]
+
+    def _drop_own_outputs(self) -> None:
+        """Where results lie beside their slides, a rerun finds the converted images among its inputs."""
+        inputs = {entry.path.resolve() for entry in self.entries if entry.path}
+        made = {
+            output.resolve()
+            for entry in self.entries
+            for output in self.job.outputs(entry)
+            if entry.path and output.resolve() in inputs and was_made_from(output, entry.path)
+        }
+        self.entries = [entry for entry in self.entries if not (entry.path and entry.path.resolve() in made)]
 
     def _refuse_clashes(self) -> None:
         """Letter case is ignored, as it is on the disks of macOS and Windows."""
@@ -99,6 +114,10 @@ class Cohort:
                 except KilledWorker:
                     slide = self.entries[futures[future]].path
                     yield futures[future], f"{slide}: every worker that tried it died. Give the workers more memory."
+
+
+def _is_outdated(outputs: Sequence[Path]) -> bool:
+    return any(read_record(file).get("outdated") for file in outputs if file.suffix == ".json")
 
 
 def _itself(job: SlideJob) -> SlideJob:

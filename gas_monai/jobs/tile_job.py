@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gas_monai.data.bags import bag_of, refuse_to_replace, write_bag
+from gas_monai.data.bags import bag_of, has_features, write_bag
+from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.jobs.records import once, recipe
 from gas_monai.slides.filters import Verdict
@@ -42,7 +43,8 @@ class TileJob:
         record, coords, picture = self.outputs(entry)
 
         def work() -> dict[str, Any]:
-            refuse_to_replace(coords, with_features=False)
+            if has_features(coords):
+                raise GasError(f"{coords}: holds features, which would be lost. Choose another output folder.")
             with self.tiler.open(entry.file, entry.mpp) as slide:
                 tiling = self.tiler(slide)
                 verdicts = {tile.region: tile.verdict for tile in tiling}

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gas_monai.files import exclusive
+from gas_monai.ownership import SharedFiles
 from gas_monai.report.page import write_page, write_results
 from gas_monai.report.plots import roc_picture
 from gas_monai.slides.writer import save_png
 from gas_monai.stats.classification import Predictions, estimate_metrics
+
+
+def report_files(folder: Path, name: str) -> SharedFiles:
+    return SharedFiles(name, [folder / (name + end) for end in (".json", ".html", ".roc.png")])
 
 
 def write_classifier_report(
@@ -30,7 +34,7 @@ def write_classifier_report(
         **extra,
     }
     roc = roc_picture(sets, classes)
-    with exclusive(folder / f"{name}.json"):  # the three files must come from one command
+    with report_files(folder, name).replacing():
         save_png(folder / f"{name}.roc.png", roc)
         write_page(folder / f"{name}.html", "classifier.html", title=title, roc=roc, **results)
         write_results(folder / f"{name}.json", results)

@@ -9,9 +9,9 @@ import numpy as np
 
 from gas_monai.data.bags import Bag, read_bag
 from gas_monai.errors import GasError
-from gas_monai.files import exclusive
 from gas_monai.geometry import Region, TileGrid
-from gas_monai.jobs.records import companion_records, once, recipe, refuse_others_tables
+from gas_monai.jobs.records import companion_records, once, recipe
+from gas_monai.ownership import SharedFiles
 from gas_monai.slides.maps import BLUE, ORANGE, Annotation, captioned, heat_map, save_picture_of, write_geojson
 from gas_monai.slides.reader import Slide
 from gas_monai.slides.resample import resized
@@ -98,6 +98,11 @@ def _bag_path(entry: Entry) -> Path | None:
     return entry.features or (entry.path if entry.path and entry.path.suffix.lower() in BAG_SUFFIXES else None)
 
 
+def _row(record: Mapping[str, Any]) -> dict[str, str]:
+    name = record["row"].get("slide_id") or stem(Path(record["source"]))
+    return {"case_id": name, "fold": "", "label": "", **record["row"], "slide_id": name}
+
+
 def has_slides(entries: Sequence[Entry]) -> bool:
     return not all(map(_bag_path, entries))
 
@@ -111,7 +116,7 @@ class ClassifyJob:
         self.classifier, self.slides, self.folder = classifier, slides, Path(output).absolute()
         self._has_roi = roi is not None
         self._model = {"weights_sha256": classifier.weights_sha256, "classifier_edits": classifier.edits or None}
-        refuse_others_tables(self.folder, _RECORD, "predictions.csv")
+        self._table = SharedFiles("classify", [self.folder / "predictions.csv"])
 
     def outputs(self, entry: Entry) -> list[Path]:
         ends = (_RECORD, ".attention.png", ".attention.geojson", ".top-tiles.png")
@@ -128,12 +133,12 @@ class ClassifyJob:
             assert self.slides
             extractor = self.slides.extractor
             origin = extractor.origin(extractor.converts(entry), entry.file)
-            made_from = recipe(entry, extractor.tiler, extractor.edits) | origin
+            made_from = recipe(entry, extractor.tiler, extractor.edits, precision=extractor.runner.precision) | origin
 
         def work() -> Mapping[str, Any]:
             return self._classify_bag(bag_path, *maps[:2]) if bag_path else self._classify_slide(entry, *maps)
 
-        row = {"slide_id": entry.slide_id, "case_id": entry.case_id, "fold": entry.fold, "label": entry.label}
+        row = entry.stated("slide_id", "case_id", "fold", "label")
         return once(bag_path or entry.file, record, made_from | self._model, maps, work, row=row)
 
     def _classify_slide(self, entry: Entry, picture: Path, geojson: Path, top_tiles: Path) -> dict[str, Any]:
@@ -171,9 +176,9 @@ class ClassifyJob:
         return f"{entry.slide_id}: {record['predicted']} ({chances}), from {tiles}. Research use only."
 
     def finish(self, done: object) -> None:
-        with exclusive(self.folder / "predictions.csv"):
+        with self._table.replacing():
             records = companion_records(self.folder, _RECORD, **self._model).values()
             rows = (
-                Prediction(**record["row"], probabilities=list(record["probabilities"].values())) for record in records
+                Prediction(**_row(record), probabilities=list(record["probabilities"].values())) for record in records
             )
             write_predictions(self.folder / "predictions.csv", self.classifier.classes, rows)

@@ -12,6 +12,7 @@ import numpy as np
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, fingerprint, read_record, write_json
 from gas_monai.networks.clam import Clam
+from gas_monai.ownership import SharedFiles
 from gas_monai.report.comparison import as_arrays
 from gas_monai.report.page import format_figure
 from gas_monai.runtime.encoding import Transform
@@ -19,7 +20,7 @@ from gas_monai.stats.classification import Predictions, point_metrics
 from gas_monai.support.classifier import CROSSVAL_RECORD, Classifier, predict_entries
 from gas_monai.support.cohort import BagCohort, BagSplit
 from gas_monai.tables.folds import fold_names
-from gas_monai.tables.manifest import Entry
+from gas_monai.tables.manifest import DOMAINS, Entry
 from gas_monai.tables.predictions import Prediction, write_predictions
 from gas_monai.training.tracking import TrackedRun
 
@@ -69,8 +70,21 @@ class TestedBags:
         return {domain: found for domain, found in rows.items() if found}
 
 
+def _tables(folder: Path, owner: str) -> SharedFiles:
+    """The tables of a test. Refuses a folder where they or the report would replace anybody else's files."""
+    from gas_monai.report.classifier import report_files
+
+    tables = SharedFiles(owner, [folder / f"predictions{end}.csv" for end in ("", *(f"-{name}" for name in DOMAINS))])
+    report_files(folder, "summary")
+    return tables
+
+
 def write_test_report(
-    output: str | Path, title: str, classes: Sequence[str], rows: Mapping[str, Sequence[Prediction]]
+    output: str | Path,
+    title: str,
+    classes: Sequence[str],
+    rows: Mapping[str, Sequence[Prediction]],
+    owner: str = "test",
 ) -> dict[str, Any]:
     """`predictions.csv` holds the first domain; where there are several, each also has a table of its own."""
     from gas_monai.report.classifier import write_classifier_report
@@ -78,11 +92,12 @@ def write_test_report(
     folder = Path(output)
     if not rows:
         raise GasError("There is no slide to test on. Check the `split` and `domain` columns against the task.")
-    write_predictions(folder / "predictions.csv", classes, next(iter(rows.values())))
+    with _tables(folder, owner).replacing():
+        write_predictions(folder / "predictions.csv", classes, next(iter(rows.values())))
+        for domain, predictions in rows.items() if len(rows) > 1 else ():
+            write_predictions(folder / f"predictions-{domain}.csv", classes, predictions)
     sets, folds = {}, {}
     for domain, predictions in rows.items():
-        if len(rows) > 1:
-            write_predictions(folder / f"predictions-{domain}.csv", classes, predictions)
         arrays = sets[domain or "all"] = as_arrays(classes, predictions)
         in_fold = np.array([prediction.fold for prediction in predictions])
         auroc = {
@@ -142,6 +157,7 @@ def cross_validate(
     ]
     inputs = _inputs_hash(slides, config)
 
+    _tables(output, "crossval")
     with exclusive(output / CROSSVAL_RECORD):
         record = read_record(output / CROSSVAL_RECORD)
         began_with = read_record(output / folders[0] / "run.json").get("config", {}) | _PER_FOLD
@@ -166,7 +182,7 @@ def cross_validate(
                 tested = [entry for entry in cohort.folded if entry.fold == fold]
                 for domain, predictions in test_fold(trained, tested).items():
                     rows[domain] += predictions
-            results = write_test_report(output, "Cross-validation", cohort.classes, rows)
+            results = write_test_report(output, "Cross-validation", cohort.classes, rows, "crossval")
             parent.log_metrics({f"test_auroc_{name}": row["mean_auroc"] for name, row in results["folds"].items()}, 0)
             for name in ("predictions.csv", "summary.json", "summary.roc.png"):
                 parent.log_file(output / name)

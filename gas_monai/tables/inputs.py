@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gas_monai.errors import GasError
+from gas_monai.geometry import own_or_given
+from gas_monai.ownership import is_own_map
 from gas_monai.tables.manifest import Entry, read_manifest, stem
 from gas_monai.tables.table import TABLE_SUFFIXES
 
@@ -16,10 +18,6 @@ IMAGE_SUFFIXES = (
 )
 BAG_SUFFIXES = (".h5", ".hdf5", ".pt")
 Inputs = str | Path | Iterable[str | Path]
-
-
-def is_own_map(path: Path) -> bool:
-    return path.name.endswith((".change.png", ".tiles.png", ".attention.png", ".top-tiles.png", "before-after.png"))
 
 
 def images_in(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Path]:
@@ -58,7 +56,7 @@ def list_inputs(inputs: Inputs | None, mpp: float | None = None, bags: bool = Fa
                 raise GasError(f"{path}: holds no slides or images. Name the folder that has the files, or a manifest.")
             entries += (entry_for(image, mpp) for image in images)
         elif path.suffix.lower() in TABLE_SUFFIXES:
-            entries += (replace(entry, mpp=entry.mpp or mpp) for entry in read_manifest(path))
+            entries += (replace(entry, mpp=own_or_given(entry.mpp, mpp)) for entry in read_manifest(path))
         else:
             entries.append(entry_for(path, mpp))
     if not entries:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gas_monai.errors import GasError
+from gas_monai.geometry import given_scale
 from gas_monai.tables.table import TableRow, folded, read_table, usual_spellings
 
 SPLITS = {
@@ -17,7 +18,7 @@ SPLITS = {
     "testing": "test",
 }
 COLUMNS = frozenset(
-    "path features nuclei_mask slide_id case_id patient_id mpp domain label split fold cohort".split()  # noqa: SIM905
+    "path features nuclei_mask slide_id case_id patient_id mpp force_mpp domain label split fold cohort".split()  # noqa: SIM905
 )
 DOMAINS = ("frozen", "ffpe", "generated")
 
@@ -46,6 +47,11 @@ class Entry:
             raise GasError(f"{self.slide_id}: the manifest gives no image file. Fill in its `path` column.")
         return self.path
 
+    def stated(self, *columns: str) -> dict[str, str]:
+        """Its values for those of `columns` that its manifest has, even where the cell is empty."""
+        given = {"case_id" if key == "patient_id" else key for key in self.cells}
+        return {column: getattr(self, column) for column in columns if column in given}
+
 
 def stem(path: Path) -> str:
     """The name without its suffix, where `.ome.tif` counts as one."""
@@ -66,9 +72,7 @@ def read_manifest(path: Path | str) -> list[Entry]:
             raise row.error("the row has no path, features or slide_id. Fill one in or remove the row.")
         if patient_column and not row[patient_column]:
             raise row.error(f"{patient_column} is empty, so the patient could leak between splits. Fill it in.")
-        mpp = row.number("mpp")
-        if mpp is not None and mpp <= 0:
-            raise row.error(f"mpp is {row['mpp']}, but a scale must be above 0.")
+        mpp, forced = (_scale(row, column) for column in ("mpp", "force_mpp"))
         entries.append(
             Entry(
                 slide_id=slide_id,
@@ -76,7 +80,7 @@ def read_manifest(path: Path | str) -> list[Entry]:
                 path=image,
                 features=features,
                 nuclei_mask=_file(row, "nuclei_mask"),
-                mpp=mpp,
+                mpp=given_scale(mpp, forced),
                 domain=_choice(row, "domain", {name: name for name in DOMAINS}),
                 label=spelling["label"][row["label"]],
                 split=_choice(row, "split", SPLITS),
@@ -91,6 +95,12 @@ def read_manifest(path: Path | str) -> list[Entry]:
 
 def _file(row: TableRow, column: str) -> Path | None:
     return row.table.absolute().parent / Path(row[column].replace("\\", "/")).expanduser() if row[column] else None
+
+
+def _scale(row: TableRow, column: str) -> float | None:
+    if (mpp := row.number(column)) is not None and mpp <= 0:
+        raise row.error(f"{column} is {row[column]}, but a scale must be above 0.")
+    return mpp
 
 
 def _choice(row: TableRow, column: str, meanings: Mapping[str, str]) -> str:

@@ -72,7 +72,7 @@ def usual_spellings(values: Iterable[str]) -> dict[str, str]:
     return {value: min(group, key=lambda text: (-group[text], text)) for group in counts.values() for value in group}
 
 
-def read_table(path: Path, needs_one_of: Sequence[str]) -> Table:
+def read_table(path: Path, needs_one_of: Sequence[str], may_be_empty: bool = False) -> Table:
     """Reads a table whose header, wherever it stands, names at least one of the columns `needs_one_of`."""
     lines = io.StringIO(_read_text(path), newline="").readlines()
     start, separator = _find_header(path, lines, needs_one_of)
@@ -93,7 +93,7 @@ def read_table(path: Path, needs_one_of: Sequence[str]) -> Table:
             rows.append(row)
     except csv.Error as error:
         raise GasError(f"{path}, line {start + records.line_num}: {error}. Check the quotes there.") from error
-    if not rows:
+    if not (rows or may_be_empty):
         raise GasError(f"{path}: there are no rows under the header.")
     return Table({key: heading for key, heading in zip(keys, headings, strict=True) if key}, rows)
 

@@ -50,7 +50,7 @@ def drawn(path, seed):
     ("first", "second"),
     [
         *((command, command) for command in ("tile", "convert", "assess", "features", "classify", "case")),
-        *(("convert", "case"), ("case", "convert"), ("assess", "case"), ("classify", "case")),
+        *(("convert", "case"), ("case", "convert"), ("assess", "case"), ("classify", "case"), ("tile", "features")),
     ],
 )
 def test_a_slide_of_the_same_name_does_not_replace_anothers_results(gas, classifier, first, second):
@@ -75,7 +75,8 @@ def test_a_moved_or_rescanned_slide_replaces_its_own_results(gas):
     assert len({first, second, Path("out/A1.tiff").read_bytes()}) == 3
 
     gas("convert", drawn("c/A1.tiff", 1), "-o", "out", fails="delete A1.tiff.json")
-    Path("out/A1.tiff.json").unlink()
+    for file in Path("out").glob("A1.*"):
+        file.unlink()
     gas("convert", "c", "-o", "out")
     assert Path("out/A1.tiff").read_bytes() == first
 

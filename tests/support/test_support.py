@@ -172,7 +172,7 @@ def test_clams_and_tridents_bags_of_three_tiles_train_and_classify(gas):
     assert results["sets"]["all"]["n"] == 16
 
     gas("classify", "1.pt", "-o", "cv", "--weights", "cv", fails="would be lost")
-    gas("tile", save_image("0.png", tissue_field()), "--mpp", 0.5, "-o", ".", fails="would replace")
+    gas("tile", save_image("0.png", tissue_field()), "--mpp", 0.5, "-o", ".", fails="would be lost")
 
     before = Path("cv/fold-0/model.pt").stat().st_mtime_ns
     gas("crossval", "m.csv", "--features", ".", "-o", "cv", "--folds", 2, "--epochs", 8, "--single-branch")
