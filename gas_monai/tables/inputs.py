@@ -24,13 +24,13 @@ def images_in(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Pa
     """The folder's own slides and images, without hidden files or the maps that lie beside our outputs."""
     files = (file for file in folder.iterdir() if not (file.name.startswith(".") or is_own_map(file) or file.is_dir()))
     images = sorted(file for file in files if file.suffix.lower() in suffixes)
-    return sorted({_slide_key(file): file for file in reversed(images)}.values())
+    return sorted({dicom_series(file) or file: file for file in reversed(images)}.values())
 
 
-def _slide_key(file: Path) -> object:
-    """A DICOM slide is a series of files, any one of which opens it."""
+def dicom_series(file: Path) -> str:
+    """A DICOM slide is a series of files, any one of which opens it. Empty for any other file."""
     if file.suffix.lower() != ".dcm":
-        return file
+        return ""
     import pydicom
 
     try:
@@ -38,7 +38,7 @@ def _slide_key(file: Path) -> object:
             pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
         )
     except Exception:  # the reader will say what is wrong with it
-        return file
+        return ""
 
 
 def entry_for(path: Path, mpp: float | None = None) -> Entry:

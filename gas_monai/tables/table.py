@@ -19,7 +19,9 @@ from gas_monai.files import write_text
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_TABLE_BYTES = 200_000_000
 _HEADER_SEARCH_LINES = 50
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# A spreadsheet that splits on semicolons or tabs starts a cell after each, even inside our quotes.
+_FORMULA = r"""(?:^{0}(?='*[=+\-@\t\r])|(?<=[;\t\r\n]){0}(?=['"]*[=+\-@]))"""
+_BEFORE_FORMULA, _GUARD = (re.compile(_FORMULA.format(guard)) for guard in ("", "'"))
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def _find_header(path: Path, lines: Sequence[str], needs_one_of: Sequence[str]) 
 
 
 def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return _GUARD.sub("", cell) if "'" in cell else cell
 
 
 def format_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -132,7 +134,7 @@ def format_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> st
     text = io.StringIO()
     writer = csv.writer(text)
     for row in chain([columns], rows):
-        writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
+        writer.writerow(_BEFORE_FORMULA.sub("'", cell) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()
 
 
