@@ -9,30 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gas_monai.errors import GasError
+from gas_monai.viewer.migrations import STEPS
 
-SCHEMA_VERSION = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS scales (slide TEXT PRIMARY KEY, size INTEGER NOT NULL, mpp REAL NOT NULL);
-CREATE TABLE IF NOT EXISTS exposures (
-    slide TEXT NOT NULL, viewer TEXT NOT NULL, region TEXT NOT NULL, weights TEXT NOT NULL, shown_at TEXT NOT NULL,
-    PRIMARY KEY (viewer, slide, region, weights));
-CREATE TABLE IF NOT EXISTS reads (
-    slide TEXT NOT NULL, viewer TEXT NOT NULL, stage TEXT NOT NULL, reader TEXT NOT NULL, diagnosis TEXT NOT NULL,
-    confidence INTEGER NOT NULL, seconds REAL NOT NULL, regions TEXT NOT NULL, weights TEXT NOT NULL,
-    saved_at TEXT NOT NULL, PRIMARY KEY (slide, viewer, stage));
-CREATE TABLE IF NOT EXISTS studies (
-    id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, secret TEXT NOT NULL, seed INTEGER NOT NULL,
-    weights TEXT NOT NULL, created_at TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS patches (
-    id INTEGER PRIMARY KEY, study INTEGER NOT NULL REFERENCES studies, part TEXT NOT NULL, kind TEXT NOT NULL,
-    source TEXT NOT NULL, x INTEGER NOT NULL, y INTEGER NOT NULL, png BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS answers (
-    patch INTEGER NOT NULL REFERENCES patches, viewer TEXT NOT NULL, reader TEXT NOT NULL, answer TEXT NOT NULL,
-    seconds REAL NOT NULL, saved_at TEXT NOT NULL, PRIMARY KEY (viewer, patch));
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
-"""
+SCHEMA_VERSION = len(STEPS)
 
 
 def state_folder(slides: Path) -> Path:
@@ -48,32 +27,35 @@ def now() -> str:
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.path = folder / "viewer.db"
-        with self._connect() as connection:
+    """The one of a folder of slides, made or brought up to date as it is opened."""
+
+    def __init__(self, slides: Path) -> None:
+        self.path = state_folder(slides) / "viewer.db"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.transaction() as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > SCHEMA_VERSION:
                 raise GasError(f"{self.path}: was written by a newer gas-monai (schema {version}). Upgrade it.")
-            if version == 0:
-                connection.executescript(_SCHEMA)
+            for number, step in enumerate(STEPS[version:], version + 1):
+                step(connection, slides)
+                connection.execute(f"PRAGMA user_version = {number}")
 
     @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
+    def connect(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as connection:
                 connection.row_factory = sqlite3.Row
                 yield connection
         except sqlite3.DatabaseError as error:
-            raise GasError(f"{self.path}: {error}. Nothing was saved. Check the disk, or restore a backup.") from error
+            raise GasError(f"{self.path}: {error}. Check the disk, or restore a backup.") from error
 
     def query(self, statement: str, *parameters: object) -> list[sqlite3.Row]:
-        with self._connect() as connection:
+        with self.connect() as connection:
             return connection.execute(statement, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Holds the write lock from the start, so that a check and the write that rests on it cannot be parted."""
-        with self._connect() as connection, connection:
+        with self.connect() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
             yield connection

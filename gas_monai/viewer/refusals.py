@@ -17,3 +17,7 @@ class Conflict(Refusal):
 
 class TooLarge(Refusal):
     status = 413
+
+
+class Forbidden(Refusal):
+    status = 403

@@ -1,16 +1,14 @@
 """`gas serve`: puts the viewer together and runs it."""
 
 import logging
-import os
-import re
-import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request
+import numpy as np
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -19,21 +17,27 @@ from starlette.requests import ClientDisconnect
 from gas_monai import api
 from gas_monai.errors import GasError
 from gas_monai.serving import Listener
+from gas_monai.slides.maps import heat_colours
+from gas_monai.slides.marks import notice_for
 from gas_monai.viewer.analysis import Analysis
 from gas_monai.viewer.assets import STATIC, require_openseadragon
-from gas_monai.viewer.database import Database, state_folder
+from gas_monai.viewer.database import Database
+from gas_monai.viewer.exposures import Exposures
 from gas_monai.viewer.library import Library
+from gas_monai.viewer.read_results import ReadResults
 from gas_monai.viewer.reads import Reads
-from gas_monai.viewer.security import TokenGuard
+from gas_monai.viewer.security import TokenGuard, token_from
 from gas_monai.viewer.slide_routes import slide_routes
 from gas_monai.viewer.studies import Studies
-from gas_monai.viewer.study_routes import study_routes
+from gas_monai.viewer.study_routes import read_routes, study_routes
 from gas_monai.viewer.uploads import MAX_UPLOAD_BYTES, remove_leftovers
+from gas_monai.viewer.web import IsOwner
+from gas_monai.viewer.worklist import Worklist
 
 log = logging.getLogger(__name__)
 
 
-def build_app(library: Library, analysis: Analysis, reads: Reads, studies: Studies) -> FastAPI:
+def build_app(library: Library, settings: dict[str, Any], routers: Iterable[APIRouter]) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     def refuse(_: Request, error: Exception) -> JSONResponse:
@@ -45,16 +49,11 @@ def build_app(library: Library, analysis: Analysis, reads: Reads, studies: Studi
         app.add_exception_handler(kind, refuse)
 
     @app.get("/api/settings")
-    def settings() -> dict[str, Any]:
-        return {
-            "classes": reads.classes,
-            "weights": analysis.weights,
-            "has_classifier": bool(analysis.classifier),
-            "max_upload_bytes": MAX_UPLOAD_BYTES,
-        }
+    def page_settings(is_owner: IsOwner) -> dict[str, Any]:
+        return settings | {"is_owner": is_owner}
 
-    app.include_router(slide_routes(library, analysis, reads))
-    app.include_router(study_routes(library, reads, studies, analysis.weights))
+    for router in routers:
+        app.include_router(router)
     app.mount("/", StaticFiles(directory=STATIC, html=True))
     return app
 
@@ -76,11 +75,13 @@ def serve(
     if not folder.is_dir():
         raise GasError(f"{folder}: no such folder. Name the folder that holds the slides.")
     require_openseadragon()
-    token = os.environ.get("GAS_TOKEN") or secrets.token_urlsafe(24)
-    if not re.fullmatch(r"[\w-]{24,}", token, re.ASCII):
-        raise GasError("GAS_TOKEN must be at least 24 letters, digits, - or _. Unset it to get a random token.")
-    listener, database = Listener(host, port, public_url), Database(state_folder(folder))
-    library, reads = Library(folder, database, mpp), Reads(database, classes, reference)
+    token, owner_token = token_from("GAS_TOKEN"), token_from("GAS_OWNER_TOKEN")
+    if token == owner_token:
+        raise GasError("GAS_OWNER_TOKEN is the same as GAS_TOKEN, which would show results to readers. Change one.")
+    listener, database = Listener(host, port, public_url), Database(folder)
+    library, exposures = Library(folder, database, mpp), Exposures(database)
+    reads = Reads(database, exposures, classes)
+    results = ReadResults(database, library, reads, reference)
     remove_leftovers(library.folder)
     converter, load_scorer = (
         api.load_converter(weights, **shared),
@@ -88,7 +89,21 @@ def serve(
     )
     slides = api.load_frozen_classifier(classifier, encoder, weights, **shared)
     with closing(Analysis(library, database.path.parent, converter, load_scorer, slides)) as analysis:
-        app = TokenGuard(build_app(library, analysis, reads, Studies(database)), token, listener)
+        worklist = Worklist(database, library, analysis)
+        routers = [
+            slide_routes(library, analysis, worklist, exposures),
+            read_routes(database, library, reads, results, analysis.weights),
+            study_routes(database, library, reads, Studies(database, exposures)),
+        ]
+        settings = {
+            "classes": reads.classes,
+            "weights": analysis.weights,
+            "notice": notice_for(analysis.weights),
+            "has_classifier": bool(slides),
+            "max_upload_bytes": MAX_UPLOAD_BYTES,
+            "heat": heat_colours(np.linspace(0, 1, 33)).tolist(),
+        }
         log.info("%s/?token=%s", listener.url, token)
         log.info("Open that link. For research use only. Reads are saved in %s.", database.path)
-        listener.run(app)
+        log.info("A study's owner sees its results, and closes it, at %s/?token=%s#/reads", listener.url, owner_token)
+        listener.run(TokenGuard(build_app(library, settings, routers), token, owner_token, listener))

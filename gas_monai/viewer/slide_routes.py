@@ -19,25 +19,36 @@ from gas_monai.slides.writer import encode_jpeg, encode_png
 from gas_monai.tables.manifest import stem
 from gas_monai.viewer import uploads
 from gas_monai.viewer.analysis import Analysis
-from gas_monai.viewer.jobs import Job
-from gas_monai.viewer.library import Library, SlideFile, preview, slide_id
+from gas_monai.viewer.contents import preview
+from gas_monai.viewer.exposures import PREDICTION, WHOLE_SLIDE, Exposures
+from gas_monai.viewer.library import Library, SlideFile, slide_id
 from gas_monai.viewer.pictures import PictureCache, pyramid_tile
-from gas_monai.viewer.reads import Reads
 from gas_monai.viewer.refusals import NotFound
+from gas_monai.viewer.web import Who
+from gas_monai.viewer.worklist import Worklist
 
-Name = Annotated[str, Query(max_length=100)]
 Coordinate = Annotated[int, Query(ge=0, le=10**7)]
 Side = Annotated[int, Query(ge=1)]
 Halvings = Annotated[int, InPath(ge=0, le=24)]
 Index = Annotated[int, InPath(ge=0, le=10**5)]
+# What the reader asked to see, of which one request is a tile.
+Area = Annotated[str, Query(pattern=r"^(|live|\d{1,8}(,\d{1,8}){3})$")]
 # A tile's address carries the slide's version, so the browser may keep it. Generated pixels are never kept.
 _KEEP = {"cache-control": "private, max-age=3600"}
 _SYNTHETIC = {"x-synthetic": "true"}
 
 
-def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRouter:
+def slide_routes(library: Library, analysis: Analysis, worklist: Worklist, exposures: Exposures) -> APIRouter:
     router, cache = APIRouter(prefix="/api/slides"), PictureCache()
     File = Annotated[SlideFile, Depends(library.find)]
+
+    def shown(identifier: str, visitor: Who, v: str = "") -> SlideFile:
+        """For every route that sends a listed file's own pixels."""
+        file = library.find(identifier, v)
+        exposures.note_copy(file, visitor)
+        return file
+
+    Shown = Annotated[SlideFile, Depends(shown)]
     open_converted = lru_cache(maxsize=4)(open_slide)
     tile_threads = CapacityLimiter(2 * core_count())
 
@@ -52,7 +63,7 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
 
     @router.get("")
     def list_slides() -> list[dict[str, Any]]:
-        return [library.facts(file) for file in library.scan()]
+        return worklist.rows()
 
     @router.put("", status_code=201)
     async def upload(request: Request, name: str) -> dict[str, Any]:
@@ -68,21 +79,22 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
         return library.facts(library.set_scale(file, mpp))
 
     @router.get("/{identifier}/thumbnail.jpg")
-    def thumbnail(file: File) -> Response:
+    @in_turn
+    def thumbnail(file: Shown) -> Response:
         def draw() -> tuple[bytes]:
-            return (encode_jpeg(preview(file.path, 400), synthetic=library.facts(file).get("synthetic", False)),)
+            return (encode_jpeg(preview(file.path, 400), synthetic=file.is_generated),)
 
-        return Response(cache.get((file, "thumbnail"), draw)[0], media_type="image/jpeg", headers=_KEEP)
+        return _jpeg(cache.get((file, "thumbnail"), draw)[0], file.is_generated)
 
     @router.get("/{identifier}/tiles/{halvings}/{column}_{row}.jpg")
     @in_turn
-    def tile(identifier: str, halvings: Halvings, column: Index, row: Index) -> Response:
-        file = library.find(identifier)
+    def tile(identifier: str, visitor: Who, halvings: Halvings, column: Index, row: Index, v: str = "") -> Response:
+        file = shown(identifier, visitor, v)
 
         def draw() -> tuple[bytes]:
-            return (pyramid_tile(library.open(file), halvings, column, row, library.facts(file)["synthetic"]),)
+            return (pyramid_tile(library.open(file), halvings, column, row, file.is_generated),)
 
-        return Response(cache.get((file, halvings, column, row), draw)[0], media_type="image/jpeg", headers=_KEEP)
+        return _jpeg(cache.get((file, halvings, column, row), draw)[0], file.is_generated)
 
     @router.post("/{identifier}/prepare", status_code=204)
     def prepare(file: File) -> None:
@@ -96,8 +108,8 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
         y: Coordinate,
         width: Side,
         height: Side,
-        reader: Name = "",
-        browser: Name = "",
+        visitor: Who,
+        area: Area = "",
     ) -> Response:
         def draw() -> tuple[bytes, float]:
             pixels, change = analysis.field(file, Region(x, y, width, height))
@@ -106,14 +118,14 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
             return encode_jpeg(pixels, 93, synthetic=True), change
 
         content, change = cache.get((file, analysis.weights, kind, x, y, width, height), draw)
-        reads.note_exposure(file.name, reader, browser, f"{x},{y},{width},{height}", analysis.weights)
+        exposures.note(file, visitor, area or f"{x},{y},{width},{height}", analysis.weights)
         media_type = "image/jpeg" if kind == "jpg" else "image/png"
         return Response(content, media_type=media_type, headers=_SYNTHETIC | {"x-change": f"{change:.3f}"})
 
-    def converted(file: File, reader: Name = "", browser: Name = "") -> Path:
+    def converted(file: File, visitor: Who, area: Area = "") -> Path:
         if not (path := analysis.converted_path(file)).is_file():
             raise NotFound("The whole slide has not been converted.")
-        reads.note_exposure(file.name, reader, browser, "whole slide", analysis.weights)
+        exposures.note(file, visitor, area or WHOLE_SLIDE, analysis.weights)
         return path
 
     Converted = Annotated[Path, Depends(converted)]
@@ -124,37 +136,39 @@ def slide_routes(library: Library, analysis: Analysis, reads: Reads) -> APIRoute
         def draw() -> tuple[bytes]:
             return (pyramid_tile(open_converted(path), halvings, column, row, synthetic=True),)
 
-        return Response(cache.get((path, halvings, column, row), draw)[0], media_type="image/jpeg", headers=_SYNTHETIC)
+        return _jpeg(cache.get((path, halvings, column, row), draw)[0], is_generated=True)
 
     @router.get("/{identifier}/converted.tiff")
     def download(file: File, path: Converted) -> FileResponse:
         return FileResponse(path, filename=f"{stem(file.path)}-synthetic.tiff", headers=_SYNTHETIC)
 
     @router.get("/{identifier}/explanation.jpg")
-    def explanation(file: File, x: Coordinate, y: Coordinate, criterion: str | None = None) -> Response:
+    def explanation(file: Shown, x: Coordinate, y: Coordinate, criterion: str | None = None) -> Response:
         picture = analysis.explain(file, x, y, criterion)
-        return Response(encode_jpeg(picture, synthetic=library.facts(file)["synthetic"]), media_type="image/jpeg")
+        return Response(encode_jpeg(picture, synthetic=file.is_generated), media_type="image/jpeg")
 
     @router.get("/{identifier}/jobs/{task}")
-    def job_state(file: File, task: str) -> dict[str, Any]:
-        return _job_state(analysis.job(file, task))
+    def job_state(file: File, task: str, visitor: Who) -> dict[str, Any]:
+        job = analysis.job(file, task)
+        state = analysis.jobs.progress(job)
+        if job is None or state["state"] != "done":
+            return state
+        if task == "attention":
+            exposures.note(file, visitor, PREDICTION, analysis.weights)
+        return state | {"result": analysis.result(file, task, job)}
 
     @router.post("/{identifier}/jobs/{task}")
-    def start_job(file: File, task: str) -> dict[str, Any]:
+    def start_job(file: File, task: str, visitor: Who) -> dict[str, Any]:
         analysis.start(file, task)
-        return job_state(file, task)
+        return job_state(file, task, visitor)
 
     @router.delete("/{identifier}/jobs/{task}")
     def cancel_job(file: File, task: str) -> dict[str, Any]:
-        analysis.jobs.cancel((file, task))
-        return job_state(file, task)
+        analysis.cancel(file, task)
+        return analysis.jobs.progress(analysis.job(file, task))
 
     return router
 
 
-def _job_state(job: Job | None) -> dict[str, Any]:
-    return (
-        {key: getattr(job, key) for key in ("state", "done", "total", "problem", "result")}
-        if job
-        else {"state": "none"}
-    )
+def _jpeg(content: bytes, is_generated: bool) -> Response:
+    return Response(content, media_type="image/jpeg", headers=_SYNTHETIC if is_generated else _KEEP)

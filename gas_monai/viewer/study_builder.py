@@ -18,7 +18,8 @@ from gas_monai.slides.filters import Verdict
 from gas_monai.slides.tiling import Tiler
 from gas_monai.slides.writer import encode_png
 from gas_monai.tables.manifest import Entry
-from gas_monai.viewer.database import Database, now, state_folder
+from gas_monai.viewer.contents import content_key
+from gas_monai.viewer.database import Database, now
 from gas_monai.viewer.studies import GENERATED
 
 _MAX_PATCHES = 1000
@@ -42,20 +43,21 @@ def build_study(
     name, entries = name or manifest.stem, read_domains(manifest, mpp)
     entries = [entry for entry in entries if entry.split == "test"] or entries
     output.mkdir(parents=True, exist_ok=True)
-    database = Database(state_folder(output))
+    database = Database(output)
     if database.query("SELECT 1 FROM studies WHERE name = ?", name):
         raise GasError(f"{output}: already has a study named {name!r}. Choose another with --name.")
     converter, rng = load_converter(**settings), np.random.default_rng(seed)
     converter.require_working_scale("A study")
     tiler = replace(converter.tiler, tile_px=patch_px, min_coverage=0.75)
     roles = {"frozen": [("ffpe", GENERATED), ("frozen", GENERATED), ("frozen", "frozen")], "ffpe": [("ffpe", "ffpe")]}
-    rows = []
+    rows, converted = [], set()
     for domain, kinds in roles.items():
         places = _sample_places(in_domain(entries, domain, "to sample from"), tiler, patches * len(kinds), rng)
         # Kinds alternate within each slide, so that no slide's look goes with one answer.
         for entry, group in groupby(enumerate(places), key=lambda item: item[1][0]):
             with tiler.open(entry.file, entry.mpp, WORKING_MPP) as slide:
                 conversion = converter.open(slide) if domain == "frozen" else None
+                converted |= {content_key(entry.file)} if conversion else set()
                 for index, (_, region) in group:
                     part, kind = kinds[index % len(kinds)]
                     pixels = conversion.read(region) if conversion and kind == GENERATED else slide.read(region)
@@ -67,6 +69,7 @@ def build_study(
         connection.executemany(
             "INSERT INTO patches VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", ((study, *row) for row in rows)
         )
+        connection.executemany("INSERT INTO study_slides VALUES (?, ?)", ((study, slide) for slide in converted))
     log.info("The study %r has %d patches. Readers find it under Studies in `gas serve %s`.", name, len(rows), output)
     return int(study or 0)
 

@@ -10,8 +10,10 @@ from pathlib import Path
 from starlette.concurrency import run_in_threadpool
 
 from gas_monai.errors import GasError
-from gas_monai.tables.inputs import IMAGE_SUFFIXES
-from gas_monai.viewer.library import is_listed, preview
+from gas_monai.geometry import Region
+from gas_monai.tables.inputs import IMAGE_SUFFIXES, dicom_series
+from gas_monai.viewer.contents import open_at_any_scale, preview
+from gas_monai.viewer.library import is_listed
 from gas_monai.viewer.refusals import Conflict, Refusal, TooLarge
 
 MAX_UPLOAD_BYTES = 20 * 10**9
@@ -35,7 +37,7 @@ async def receive(folder: Path, name: str, length: int, chunks: AsyncIterator[by
         or len(os.fsencode(name)) > 200
         or not is_listed(target)
     ):
-        raise Refusal("Choose a plain file name of at most 200 bytes that does not end in 'label' or 'macro'.")
+        raise Refusal(f"{name}: choose a plain name of at most 200 bytes that does not end in 'label' or 'macro'.")
     if target.suffix.lower() not in _ONE_FILE_SUFFIXES:
         raise Refusal(f"{name}: only {', '.join(_ONE_FILE_SUFFIXES)} files can be uploaded.")
     if length > MAX_UPLOAD_BYTES:
@@ -69,6 +71,19 @@ def _verify(path: Path) -> None:
     if not (start.startswith(_MAGIC) or start[128:] == b"DICM" or start.startswith(b"<?xml")):
         raise Refusal(f"{path.name}: is not a slide or image.")
     try:
-        preview(path, 256)
+        if dicom_series(path):
+            _verify_part_of_series(path)
+        else:
+            preview(path, 256)
     except GasError as error:
         raise Refusal(str(error).replace(f"{path.parent}{os.sep}", "")) from error
+
+
+def _verify_part_of_series(path: Path) -> None:
+    """A level may be far too large for a preview, and a label or overview does not open without one."""
+    import pydicom
+
+    if "VOLUME" in pydicom.dcmread(path, stop_before_pixels=True).get("ImageType", ["VOLUME"]):
+        with open_at_any_scale(path) as slide:
+            bounds = slide.bounds(slide.mpp[0])
+            slide.read(Region(bounds.right - 1, bounds.bottom - 1, 1, 1), slide.mpp[0])

@@ -7,6 +7,7 @@ from gas_monai.slides.phantom import save_slide
 from gas_monai.viewer.study_builder import build_study
 from tests.processes import serving
 from tests.samples import read_all, save_image, tissue_field, write_rows
+from tests.viewer.helpers import OWNER_TOKEN
 
 
 def stock(folder, slide, small_slide):
@@ -30,5 +31,6 @@ def served(tmp_path_factory, slide, small_slide):
 
 @pytest.fixture(scope="module")
 def client(served, classifier):
-    with serving("serve", served, "--reference", served / "reference.csv", "--classifier", classifier) as client:
+    options = "--reference", served / "reference.csv", "--classifier", classifier
+    with serving("serve", served, *options, env={"GAS_OWNER_TOKEN": OWNER_TOKEN}) as client:
         yield client

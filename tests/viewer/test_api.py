@@ -2,6 +2,9 @@ import csv
 import io
 import socket
 import sqlite3
+import threading
+import time
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -13,11 +16,12 @@ from gas_monai import SYNTHETIC_NOTICE
 from gas_monai.errors import GasError
 from gas_monai.progress import progress_bar
 from gas_monai.viewer.database import SCHEMA_VERSION, Database
-from gas_monai.viewer.jobs import Jobs
+from gas_monai.viewer.jobs import Job, Jobs, Lane, Loader
 from gas_monai.viewer.library import slide_id
 from gas_monai.viewer.pictures import PictureCache
 from tests.processes import wait_for
 from tests.samples import read_json, save_image, tissue_field
+from tests.viewer.helpers import OWNER
 
 SLIDE = f"/api/slides/{slide_id('frozen.tiff')}"
 FIELD = {"x": 700, "y": 500, "width": 256, "height": 256}
@@ -28,7 +32,7 @@ def names(client):
 
 
 def read(client, reader, stage, diagnosis="benign", confidence=1, browser=""):
-    form = {"stage": stage, "diagnosis": diagnosis, "confidence": confidence, "seconds": 5}
+    form = {"stage": stage, "diagnosis": diagnosis, "confidence": confidence}
     return client.post(f"{SLIDE}/reads", params={"reader": reader, "browser": browser}, json=form)
 
 
@@ -124,7 +128,7 @@ def test_the_first_read_locks_once_generated_pixels_are_shown(client):
     client.get(f"{SLIDE}/generated.jpg", params=FIELD | {"browser": "b1"})
     assert read(client, "Peeker", "frozen", browser="b1").status_code == 409
 
-    first, second = csv.DictReader(io.StringIO(client.get("/api/reads.csv").content.decode("utf-8-sig")))
+    first, second = csv.DictReader(io.StringIO(client.get("/api/reads.csv", headers=OWNER).content.decode("utf-8-sig")))
     assert (first["reader"], first["diagnosis"], first["regions_converted"], first["reference"]) == (
         "'=Dr Li",
         "benign",
@@ -135,7 +139,7 @@ def test_the_first_read_locks_once_generated_pixels_are_shown(client):
         '["700,500,256,256"]',
         client.get("/api/settings").json()["weights"],
     )
-    summary = client.get("/api/reads/summary").json()["all"]
+    summary = client.get("/api/reads/summary", headers=OWNER).json()["all"]
     assert [summary["accuracy"][stage]["value"] for stage in ("frozen", "converted")] == [0, 1]
     assert summary["confidence"]["difference"]["value"] == 2
 
@@ -148,23 +152,88 @@ def test_the_whole_slide_converts_in_the_background_as_the_command_does(client, 
     assert job["result"]["tiles"] == read_json("a.tiff.change.geojson")
 
 
-def test_a_job_waits_for_clicks_and_can_be_cancelled():
-    def work():
-        with progress_bar("", 10**9) as advance:
-            while True:
-                advance(1)
+@pytest.mark.parametrize("route", ["thumbnail", "tiles", "prediction", "study"])
+def test_every_route_to_generated_pixels_locks_the_first_read(client, route):
+    who = {"reader": f"By {route}"}
+    if route == "prediction":
+        client.post(f"{SLIDE}/jobs/attention")
+        wait_for(lambda: client.get(f"{SLIDE}/jobs/attention", params=who).json()["state"] == "done")
+    elif route == "study":
+        assert client.get("/api/studies/1", params=who).json()["first_reads_at_stake"] == 1
+        client.get("/api/studies/1/patch.png", params=who | {"position": 0}).raise_for_status()
+    else:
+        wait_for(lambda: client.post(f"{SLIDE}/jobs/convert").json()["state"] == "done")
+        download = client.get(f"{SLIDE}/converted.tiff").content
+        copy = client.put("/api/slides", params={"name": f"{route}.tif"}, content=download).json()
+        picture = "thumbnail.jpg" if route == "thumbnail" else "tiles/0/1_1.jpg"
+        assert client.get(f"/api/slides/{copy['id']}/{picture}", params=who).headers["cache-control"] == "no-store"
+    assert read(client, who["reader"], "frozen").status_code == 409
+    assert not client.get(f"{SLIDE}/reads", params={"reader": "Somebody else"}).json()["locked"]
 
-    jobs = Jobs(str)
-    job = jobs.start("key", work)
-    wait_for(lambda: job.done > 10)
+
+def test_results_are_the_owners_until_the_study_is_closed(client):
+    assert client.get("/api/reads.csv").status_code == 403
+    assert client.get("/api/reads/summary", params={"reader": "N"}).json() == {
+        "closed": False,
+        "frozen": 0,
+        "converted": 0,
+    }
+    assert client.post("/api/studies/0/closed", json={"closed": True}).status_code == 403
+
+
+def test_a_page_of_an_older_version_of_the_slide_is_refused(client):
+    form = {"stage": "frozen", "diagnosis": "benign", "confidence": 1}
+    assert client.get(f"{SLIDE}/tiles/0/0_0.jpg", params={"v": "old"}).status_code == 409
+    assert client.post(f"{SLIDE}/reads", params={"v": "old", "reader": "Late"}, json=form).status_code == 409
+
+
+def endless():
+    with progress_bar("", 10**9) as advance:
+        while True:
+            advance(1)
+
+
+def is_paused(job):
+    before = job.done
+    time.sleep(0.2)
+    return job.done <= before + 1
+
+
+@pytest.fixture
+def jobs():
+    with closing(Jobs(str)) as jobs:
+        yield jobs
+
+
+def test_a_job_waits_for_clicks_and_for_more_urgent_jobs_and_can_be_cancelled(jobs):
+    background, queued, urgent = Job(endless, Lane.UNASKED), Job(endless, Lane.UNASKED), Job(endless, Lane.VERDICT)
+    jobs.start("background", background)
+    jobs.start("queued", queued)
+    wait_for(lambda: background.done > 10)
     with jobs.precedence():
-        paused_at = job.done
-        with pytest.raises(TimeoutError):
-            wait_for(lambda: job.done > paused_at + 1, seconds=0.3)
-    wait_for(lambda: job.done > paused_at + 1)
-    jobs.cancel("key")
-    assert wait_for(lambda: job.state == "cancelled")
-    jobs.close()
+        assert is_paused(background)
+    jobs.start("urgent", urgent)
+    wait_for(lambda: urgent.done > 10)
+    assert is_paused(background)
+    assert [jobs.progress(job)["waits_for"] for job in (background, queued, urgent)] == ["jobs", "jobs", ""]
+    jobs.cancel("urgent")
+    wait_for(lambda: not is_paused(background))
+    jobs.start("queued", Job(endless))
+    wait_for(lambda: queued.done > 10)
+    assert urgent.state == "cancelled" and is_paused(background)
+
+
+def test_a_stalled_model_holds_up_no_other_job_and_a_failed_one_is_tried_again(jobs):
+    arrives, outcomes = threading.Event(), iter([0, 1])
+    model = Loader(lambda: arrives.wait() and 1 / next(outcomes))
+    stalled, cancelled, other = Job(model, needs=model.start()), Job(model, needs=model.start()), Job(lambda: 5)
+    for key, job in enumerate([stalled, cancelled, other]):
+        jobs.start(key, job)
+    jobs.cancel(1)
+    assert wait_for(lambda: other.result) == 5
+    assert (jobs.progress(stalled)["waits_for"], cancelled.state) == ("model", "cancelled")
+    arrives.set()
+    assert "zero" in wait_for(lambda: stalled.problem) and model() == 1
 
 
 def test_the_picture_cache_is_bounded():
@@ -184,9 +253,8 @@ def test_the_blinded_study_gives_nothing_away_and_scores_its_readers(client, ser
     for reader in ("Right", "Wrong", "Also right"):
         orders.append([])
         for position in range(8):
-            assert (
-                reader not in client.get("/api/studies/1/results").text + client.get("/api/studies/1/answers.csv").text
-            )
+            for route in ("results", "answers.csv"):
+                assert reader not in client.get(f"/api/studies/1/{route}", headers=OWNER).text
             part = client.get("/api/studies/1", params={"reader": reader}).json()["part"]
             patch = client.get("/api/studies/1/patch.png", params={"reader": reader, "position": position})
             image = Image.open(io.BytesIO(patch.content))
@@ -196,12 +264,19 @@ def test_the_blinded_study_gives_nothing_away_and_scores_its_readers(client, ser
             orders[-1].append(image.tobytes())
             says_generated = (kinds[image.tobytes()] == "generated") != (reader == "Wrong")
             answer = {"position": position, "answer": "generated" if says_generated else part, "seconds": 1}
-            assert client.post("/api/studies/1/answers", params={"reader": reader}, json=answer).is_success
-            assert client.post("/api/studies/1/answers", params={"reader": reader}, json=answer).status_code == 409
+            other = answer | {"answer": part if says_generated else "generated"}
+            spelt = {"reader": reader.upper() if position % 2 else reader}
+            sent = [client.post("/api/studies/1/answers", params=spelt, json=form) for form in (answer, answer, other)]
+            assert [response.status_code for response in sent] == [200, 200, 409]
+            assert sent[1].json()["position"] == position + 1
     assert len(looks) == 1 and len(set(map(tuple, orders))) > 1 and all(set(order) == set(kinds) for order in orders)
-    for part in client.get("/api/studies/1/results").json().values():
+    for part in client.get("/api/studies/1/results", headers=OWNER).json().values():
         assert [(row["accuracy"]["value"], row["p"]) for row in part["readers"]] == [(1, 0.125), (1, 0.125), (0, 0.125)]
         assert part["agreement"]["observed"] == pytest.approx(1 / 3)
+    exported = client.get("/api/studies/1/answers.csv", headers=OWNER).content.decode("utf-8-sig")
+    assert {row["reader"] for row in csv.DictReader(io.StringIO(exported))} == {"Right", "Wrong", "Also right"}
+    own = client.get("/api/studies/1/results", params={"reader": "wrong"}).json()["ffpe"]["readers"]
+    assert [row["reader"] for row in own] == ["Wrong"] and client.get("/api/studies/1/answers.csv").status_code == 403
 
 
 def test_a_database_from_a_newer_release_is_left_alone():
