@@ -22,6 +22,7 @@ from gas_monai.bundle import (
 from gas_monai.errors import GasError
 from gas_monai.geometry import given_scale
 from gas_monai.runtime.settings import wiring_digest
+from gas_monai.runtime.store import store_folder
 from gas_monai.tables.inputs import Inputs, list_inputs
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def crossval(
     cohort = whole["cohort"]
 
     def train_fold(**overrides: Any) -> Path:
-        fold = Bundle(SUPPORT, configs, bundles, dataset_dir=manifest, **settings, **overrides)
+        fold = Bundle(SUPPORT, configs, bundles, dataset_dir=manifest, **settings | overrides)
         fold.provide("cohort", cohort)  # its bags are read once
         return fold.run()
 
@@ -111,7 +112,8 @@ def crossval(
         test["evaluator"].run()
         return test["rows"]
 
-    return cross_validate(cohort, whole.config, Path(output), train_fold, test_fold)
+    store = Path(whole["tracking_dir"] or store_folder(whole["bundle_root"]))
+    return cross_validate(cohort, whole.config, Path(output), train_fold, test_fold, store)
 
 
 def case(

@@ -69,7 +69,8 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def classifier(planted, tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
-    api.crossval(planted[0] / "bags", folder, task="margin", train_on="generated", folds=2, epochs=30)
+    settings = {"task": "margin", "train_on": "generated", "folds": 2, "epochs": 30, "tracking_dir": folder}
+    api.crossval(planted[0] / "bags", folder, **settings)
     return folder
 
 

@@ -98,7 +98,7 @@ def test_a_killed_command_leaves_nothing_finished_and_a_rerun_completes(gas, com
 
 def test_a_cross_validation_killed_twice_ends_as_an_unbroken_one(gas, commands):
     arguments = commands(None)["crossval"]
-    for moment in ("out/.mlflow.db.*.lock", "out/fold-1/model.pt"):
+    for moment in ("runs/.mlflow.db.*.lock", "out/fold-1/model.pt"):
         kill_once_there_is(moment, [*arguments, "out"])
         assert "predictions.csv" not in visible("out")
     gas("classify", "out/fold-0/model.pt", "-o", "classified", "--weights", "out", fails="did not finish")
@@ -120,7 +120,7 @@ def test_a_full_disk_is_a_clear_error_and_a_rerun_with_room_completes(commands, 
     ):
         pytest.skip("no small disk can be mounted here")
     each = commands(small_slide)
-    trials = [*((4, arguments) for arguments in each.values()), (200, each["convert"]), (4000, each["crossval"])]
+    trials = [*((4, arguments) for arguments in each.values()), (200, each["convert"]), (2000, each["crossval"])]
     subprocess.run(["unshare", "-rm", sys.executable, ROOT / "tests/full_disk.py", json.dumps(trials)], check=True)
     for (_, (command, *_)), outcome in zip(trials, read_json("outcomes.json"), strict=True):
         (line,) = (line for line in outcome["said"].splitlines() if line.startswith("error"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from gas_monai.slides.reader import Slide, slide_from_pixels
 from gas_monai.slides.resample import read_padded, resample
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.writer import BLOCK_PX
+from gas_monai.tables.patients import Patients
 
 _NEEDED_OF_A_NETWORK = ("calibrated", "folded", "change", "stride", "halo")
 _CALIBRATION_CROPS = 32
@@ -49,11 +50,12 @@ class Converter:
         postprocessing: Transform | None = None,
         margin_px: int = 0,
         edits: str = "",
+        card: Mapping[str, Any] | None = None,
     ) -> None:
         if missing := [name for name in _NEEDED_OF_A_NETWORK if not hasattr(network, name)]:
             raise GasError(f"A generator needs {', '.join(missing)}, as gas_monai.networks.generator.Generator has.")
         self.network, self.tiler, self.weights_sha256, self.edits = network, tiler, weights_sha256, edits
-        self.name = generator_name(weights_sha256, edits)
+        self.name, self.patients = generator_name(weights_sha256, edits), Patients(card or {})
         self.steps = Steps(preprocessing, inferer, postprocessing)
         self.margin_px = network.halo + -(-max(margin_px, 0) // network.stride) * network.stride
         self.device = pick_device(device)

@@ -39,9 +39,9 @@ class DrawnNuclei:
     ) -> None:
         self._transform, self._crop_px = transform, crop_px
         entries = [entry for entry in read_domains(dataset_dir) if entry.nuclei_mask or entry.split]
-        training, self.validation = (
-            _numbered_images(part, tile_mpp) for part in split_for_training(entries, validation_share, seed)
-        )
+        parts = [[e for e in part if e.nuclei_mask] for part in split_for_training(entries, validation_share, seed)]
+        self.training_rows, self.validation_rows = parts
+        training, self.validation = (_numbered_images(part, tile_mpp) for part in parts)
         if not (training and self.validation):
             raise GasError(
                 f"{dataset_dir}: a detector needs training and validation patients whose `nuclei_mask` gives each "
@@ -63,7 +63,7 @@ class DrawnNuclei:
 
 def _numbered_images(entries: Sequence[Entry], tile_mpp: float) -> list[tuple[np.ndarray, np.ndarray]]:
     images = []
-    for entry in (entry for entry in entries if entry.nuclei_mask):
+    for entry in entries:
         with open_entry(entry, tile_mpp) as slide:
             mask = read_nuclei(entry, Tiler()(slide))
             if mask is not None and is_numbered(mask):

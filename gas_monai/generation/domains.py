@@ -9,7 +9,7 @@ from pathlib import Path
 from gas_monai.data.sampling import spread
 from gas_monai.errors import GasError
 from gas_monai.tables.inputs import find_manifest, hold_out_patients, list_inputs
-from gas_monai.tables.manifest import Entry
+from gas_monai.tables.manifest import Entry, settled
 
 _LABEL_SHARE_GAP = 0.15
 
@@ -23,12 +23,9 @@ def read_domains(dataset: Path | str, mpp: float | None = None, ffpe: Path | str
     """
     if ffpe is not None:
         sides = (("frozen", dataset), ("ffpe", ffpe))
-        return [
-            replace(e, domain=domain)
-            for domain, side in sides
-            for e in list_inputs(side, mpp)
-            if e.domain in ("", domain)
-        ]
+        return settled(
+            [replace(e, domain=name) for name, side in sides for e in list_inputs(side, mpp) if e.domain in ("", name)]
+        )
     dataset = Path(dataset)
     if manifest := find_manifest(dataset):
         entries = list_inputs(manifest, mpp)
@@ -64,8 +61,7 @@ class TrainingDomains:
             self.frozen = self.ffpe = self.validation = self.reference = self.ffpe_validation = list[Entry]()
             return
         entries = read_domains(dataset_dir, mpp)
-        reserved = {entry.case_id for entry in entries if entry.split in ("val", "test")}
-        training = [entry for entry in entries if entry.case_id not in reserved]
+        training = [entry for entry in entries if entry.split not in ("val", "test")]
         validation = [entry for entry in entries if entry.split == "val" and entry.domain == "frozen"]
         if not validation:
             _, validation = hold_out_patients(in_domain(training, "frozen", "to train on"), validation_share, seed)
@@ -76,11 +72,19 @@ class TrainingDomains:
         if not validation:
             log.warning("No frozen patient can be held out, so the checkpoint is chosen on the training images.")
         self.validation = validation or self.frozen
-        tested = {entry.case_id for entry in entries if entry.split == "test"}
-        self.reference = [entry for entry in entries if entry.domain == "ffpe" and entry.case_id not in tested]
+        self.reference = [entry for entry in entries if entry.domain == "ffpe" and entry.split != "test"]
         self.ffpe_validation = [entry for entry in self.reference if entry.split == "val"] or spread(self.reference, 24)
         if warning := label_mix_warning(self.frozen, self.ffpe):
             log.warning(warning)
+
+    @property
+    def training(self) -> list[Entry]:
+        return self.frozen + self.ffpe
+
+    @property
+    def chosen_on(self) -> list[Entry]:
+        """Every row that has a say in which epoch is kept."""
+        return self.validation + self.reference
 
 
 def label_mix_warning(frozen: Sequence[Entry], ffpe: Sequence[Entry]) -> str | None:

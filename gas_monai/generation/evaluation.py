@@ -22,6 +22,7 @@ from gas_monai.stats.classification import compare_metrics, estimate_metrics
 from gas_monai.stats.paired import mean_by, paired_test
 from gas_monai.stats.realism import fid, kid
 from gas_monai.tables.manifest import Entry
+from gas_monai.tables.patients import data_digest
 
 
 class Scorer(Protocol):
@@ -56,6 +57,8 @@ class Comparison:
         self.split = split or ("test" if any(entry.split == "test" for entry in entries) else ALL)
         chosen = [entry for entry in entries if self.split in (ALL, entry.split)]
         frozen, ffpe = (in_domain(chosen, domain, f"in the split {self.split!r}") for domain in ("frozen", "ffpe"))
+        self.data_digest = data_digest(frozen, ffpe)
+        self._seen = len(converter.patients.among(frozen + ffpe)) if converter.patients.records else None
         if any(entry.cohort == ALL for entry in chosen):
             raise GasError("A cohort is named 'all', which stands for every image. Rename it.")
         # The baseline, like the generator, learns its target from the training images where there are any.
@@ -107,6 +110,7 @@ class Comparison:
         titles = numbered_where_equal([method.title for method in self.methods.values()])
         return {
             "split": self.split,
+            "patients_seen": self._seen,
             "weights_sha256": self.converter.weights_sha256,
             "edits": self.converter.edits or None,
             "titles": dict(zip(self.methods, titles, strict=True)),

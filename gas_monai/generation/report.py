@@ -12,9 +12,10 @@ from gas_monai.generation.evaluation import Comparison
 from gas_monai.generation.yardstick import ALL
 from gas_monai.ownership import SharedFiles
 from gas_monai.report.page import format_figure, write_page, write_results
+from gas_monai.runtime.store import store_folder
 from gas_monai.slides.maps import mark_synthetic
 from gas_monai.stats.faithfulness import MEASURES, Measure
-from gas_monai.training.tracking import TrackedRun, store_folder
+from gas_monai.training.tracking import TrackedRun
 
 _GALLERY_CASES = 24
 _GALLERY_PX = 256
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_and_report(
-    comparison: Comparison, evaluator: Evaluator, output: str | Path, config: Mapping[str, Any]
+    comparison: Comparison, evaluator: Evaluator, output: str | Path, config: Mapping[str, Any], bundle_root: str
 ) -> dict[str, Any]:
     """`evaluator` runs over `comparison`, for MONAI's metrics of the generated images against the frozen ones."""
     folder = Path(output)
@@ -46,10 +47,13 @@ def evaluate_and_report(
     figures = {f"{method}/{name}": e.value for method, row in whole["methods"].items() for name, e in row.items()}
     figures |= {"texture_floor": whole["texture_floor"].value, **metrics}
     # Figures alone go to the store, since the report holds pictures and file names of patients' slides.
-    with TrackedRun(store_folder(folder), "gas_generation_evaluation", folder.absolute().name).active() as run:
+    with TrackedRun(store_folder(bundle_root), "gas_generation_evaluation", folder.absolute().name).active() as run:
         run.log_config({**config, "weights_sha256": results["weights_sha256"], **results["titles"]})
+        run.log_dataset(comparison.data_digest, "evaluation")
         run.log_metrics({name: value for name, value in figures.items() if value is not None}, 0)
     _print_table(results["titles"], whole)
+    if seen := results["patients_seen"]:
+        log.warning("The generator learned from %d of these patients, so the figures may flatter it.", seen)
     log.info("%s: the report.", folder / "evaluation.html")
     return results
 

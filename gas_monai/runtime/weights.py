@@ -68,18 +68,21 @@ def read_card(source: Path | str) -> dict[str, Any]:
 
 
 @contextmanager
-def _weights_file(source: Path | str) -> Iterator[Path]:
+def on_disk(source: Path | str) -> Iterator[Path]:
+    """`source` itself, or for `runs:/ID` a folder that holds its files for the time being."""
     if str(source).startswith("runs:/"):
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            _weights_file(download_run_weights(str(source), Path(folder))) as file,
-        ):
-            yield file
-        return
-    path = Path(source)
-    if not (found := [file for file in (path, path / "model.pt", path / "models/model.pt") if file.is_file()]):
-        raise GasError(f"{source}: no weights there. Name a training run's folder or its model.pt.")
-    yield found[0]
+        with tempfile.TemporaryDirectory() as folder:
+            yield download_run_weights(str(source), Path(folder))
+    else:
+        yield Path(source)
+
+
+@contextmanager
+def _weights_file(source: Path | str) -> Iterator[Path]:
+    with on_disk(source) as path:
+        if not (found := [file for file in (path, path / "model.pt", path / "models/model.pt") if file.is_file()]):
+            raise GasError(f"{source}: no weights there. Name a training run's folder or its model.pt.")
+        yield found[0]
 
 
 def _card_of(file: Path) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from gas_monai import process
 from gas_monai.errors import GasError, describe, expected_cause
 from gas_monai.runtime.settings import configs_in, plain, refuse_unused, wiring_digest
+from gas_monai.runtime.store import note_store_of
 from gas_monai.runtime.weights import read_card
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ def prepare(seed: int | None = None) -> None:
 def adopt(parser: Any, configs: Path, *run_ids: str) -> None:
     """Refuses settings that nothing uses, and lets the bundle whose `configs` these are run from any folder."""
     refuse_unused(parser.get(), configs, *run_ids)
+    note_store_of(configs.parent)
     for name, value in list(parser.get().items()):
         if name.endswith(("_dir", "weights")) and type(value) is int:  # MONAI reads a folder named 2027 as a number
             parser[name] = str(value)

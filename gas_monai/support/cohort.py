@@ -68,6 +68,7 @@ class BagCohort:
         self._cache: dict[Path | None, torch.Tensor] = {}
         self.sizes: dict[Path | None, int] = {}
         self.entries: list[Entry] = []
+        self.rows: list[Entry] = []  # of every domain, even one that is neither trained nor tested on
         self.origin: dict[str, Any] = {"feature_width": UNTRAINED_WIDTH}
         self.classes, self.domain = list(classes or UNTRAINED_CLASSES), ""
         if dataset_dir is None:
@@ -75,7 +76,7 @@ class BagCohort:
         dataset = Path(dataset_dir)
         if (manifest := dataset / "bags.csv" if (dataset / "bags.csv").is_file() else find_manifest(dataset)) is None:
             raise GasError(f"{dataset}: holds no manifest. Name the bags.csv that `gas features` wrote.")
-        entries = read_manifest(manifest)
+        entries = self.rows = read_manifest(manifest)
         if unlabelled := [entry for entry in entries if not entry.label]:
             raise GasError(f"{manifest}: {unlabelled[0].slide_id} has no label. Fill it in or remove the row.")
         self.classes = list(classes or sorted({entry.label for entry in entries}, key=str.casefold))
@@ -186,6 +187,11 @@ class BagSplit:
 
     def __len__(self) -> int:
         return len(self.training)
+
+    def of_the_same_patients(self, entries: Sequence[Entry]) -> list[Entry]:
+        """With their rows of other domains, so that a model of FFPE knows a patient's frozen slide too."""
+        patients = {entry.case_id for entry in entries}
+        return [*entries, *(e for e in self.cohort.rows if e.case_id in patients and e.domain != self.cohort.domain)]
 
     def batch(self, indices: Sequence[int]) -> tuple[PackedBags, torch.Tensor]:
         entries = [self.training[index] for index in indices]

@@ -141,6 +141,7 @@ def cross_validate(
     output: Path,
     train_fold: Callable[..., Path],
     test_fold: Callable[[Path, list[Entry]], Rows],
+    store: Path,
 ) -> dict[str, Any]:
     """Trains and tests each fold, as MLflow runs under one parent. A rerun carries on where it stopped.
 
@@ -155,6 +156,7 @@ def cross_validate(
     slides = [
         (e.slide_id, e.case_id, e.label, e.fold, fingerprint(e.features, False)) for e in cohort.folded if e.features
     ]
+    config = {**config, **_PER_FOLD}
     inputs = _inputs_hash(slides, config)
 
     _tables(output, "crossval")
@@ -165,7 +167,7 @@ def cross_validate(
         is_same_run = record.get("inputs") == _inputs_hash(slides, began_with) and _is_upgrade(began_with, config)
         if record.get("inputs", inputs) != inputs and not is_same_run:
             raise GasError(f"{output}: holds a cross-validation of other data or settings. Choose another folder.")
-        with TrackedRun(output, "gas_support", output.name, record.get("mlflow_run_id")).active() as parent:
+        with TrackedRun(store, "gas_support", output.name, record.get("mlflow_run_id")).active() as parent:
             parent.log_config(config)
             record = {"format": 1, "inputs": inputs, "mlflow_run_id": parent.id, "models": folders, "finished": False}
             write_json(output / CROSSVAL_RECORD, record)
@@ -176,7 +178,7 @@ def cross_validate(
                     test_fold=fold,
                     output_dir=output / folder,
                     resume=resume,
-                    tracking_dir=output,
+                    tracking_dir=store,
                     parent_run_id=parent.id,
                 )
                 tested = [entry for entry in cohort.folded if entry.fold == fold]

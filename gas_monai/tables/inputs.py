@@ -9,8 +9,8 @@ from pathlib import Path
 from gas_monai.errors import GasError
 from gas_monai.geometry import own_or_given
 from gas_monai.ownership import is_own_map
-from gas_monai.tables.manifest import Entry, read_manifest, stem
-from gas_monai.tables.table import TABLE_SUFFIXES
+from gas_monai.tables.manifest import NAMING_COLUMNS, Entry, read_manifest, refuse_contradictions, settled, stem
+from gas_monai.tables.table import TABLE_SUFFIXES, read_table
 
 IMAGE_SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".dcm", ".isyntax", ".scn", ".bif", ".vms", ".svslide"),
@@ -61,7 +61,13 @@ def list_inputs(inputs: Inputs | None, mpp: float | None = None, bags: bool = Fa
             entries.append(entry_for(path, mpp))
     if not entries:
         raise GasError("No input was given. Name a slide, an image, a folder or a manifest.")
-    return list({entry.path or entry.features or entry.slide_id: entry for entry in entries}.values())
+    refuse_contradictions(entries, "The input")
+    files: dict[object, Entry] = {}
+    for entry in entries:
+        key = entry.features if bags and entry.features else entry.path or entry.features or entry.slide_id
+        if entry.cells or key not in files:  # a row says more than the file's name
+            files[key] = entry
+    return settled(list(files.values())) if any(entry.split for entry in entries) else list(files.values())
 
 
 def find_manifest(dataset: Path) -> Path | None:
@@ -71,9 +77,20 @@ def find_manifest(dataset: Path) -> Path | None:
     if not dataset.is_dir():
         raise GasError(f"{dataset}: no such folder or manifest. Check --dataset_dir.")
     tables = sorted(file for file in dataset.glob("[!.]*") if file.suffix.lower() in (".csv", ".tsv"))
+    tables = tables or [file for file in sorted(dataset.glob("[!.~]*.xlsx")) if _is_manifest(file)]
     if len(tables) > 1:
         raise GasError(f"{dataset}: holds {len(tables)} tables. Name the manifest itself, such as {tables[0]}.")
     return tables[0] if tables else None
+
+
+def _is_manifest(workbook: Path) -> bool:
+    """Workbooks of other notes often lie beside slides."""
+    try:
+        return bool(read_table(workbook, NAMING_COLUMNS).rows)
+    except GasError as error:
+        if "no header row" in str(error):
+            return False
+        raise
 
 
 def split_for_training(entries: Sequence[Entry], validation_share: float, seed: int) -> tuple[list[Entry], list[Entry]]:

@@ -1,12 +1,14 @@
 """The manifest that every bundle reads: a row for each slide, image or feature bag."""
 
+import logging
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import given_scale
-from gas_monai.tables.table import TableRow, folded, read_table, usual_spellings
+from gas_monai.tables.table import TableRow, folded, is_missing, label_key, read_table, usual_spellings
 
 SPLITS = {
     "train": "train",
@@ -18,9 +20,13 @@ SPLITS = {
     "testing": "test",
 }
 COLUMNS = frozenset(
-    "path features nuclei_mask slide_id case_id patient_id mpp force_mpp domain label split fold cohort".split()  # noqa: SIM905
+    "path features nuclei_mask slide_id case_id patient_id mpp force_mpp domain label split fold cohort scan".split()  # noqa: SIM905
 )
+NAMING_COLUMNS = ("path", "features", "slide_id")
 DOMAINS = ("frozen", "ffpe", "generated")
+_SPLIT_ORDER = ("", "train", "val", "test")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Entry:
     split: str = ""
     fold: str = ""
     cohort: str = ""
+    tiles: tuple[Path, ...] = ()  # where a slide is given as tile images; `path` is then the first of them
+    name: str = ""  # for its outputs, where that is not its file's stem
     cells: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # every column, by key
 
     @property
@@ -46,6 +54,10 @@ class Entry:
         if self.path is None:
             raise GasError(f"{self.slide_id}: the manifest gives no image file. Fill in its `path` column.")
         return self.path
+
+    @property
+    def stem(self) -> str:
+        return self.name or stem(self.features or self.file)
 
     def stated(self, *columns: str) -> dict[str, str]:
         """Its values for those of `columns` that its manifest has, even where the cell is empty."""
@@ -59,10 +71,11 @@ def stem(path: Path) -> str:
 
 
 def read_manifest(path: Path | str) -> list[Entry]:
-    """Entries in the file's order. Refuses a patient who appears in two splits or two folds."""
-    table = read_table(Path(path), needs_one_of=("path", "features", "slide_id"))
+    """Entries in the file's order. A split or a fold is the patient's: one row gives it to all, and two refuse."""
+    table = read_table(Path(path), NAMING_COLUMNS)
     patient_column = next((key for key in ("case_id", "patient_id") if key in table.columns), "")
-    spelling = {key: usual_spellings(row[key] for row in table.rows) for key in (patient_column, "label", "cohort")}
+    spelling = {key: usual_spellings(row[key] for row in table.rows) for key in (patient_column, "cohort")}
+    labels = usual_spellings((row["label"] for row in table.rows), label_key)
     entries = []
     for row in table.rows:
         image, features = _file(row, "path"), _file(row, "features")
@@ -82,15 +95,43 @@ def read_manifest(path: Path | str) -> list[Entry]:
                 nuclei_mask=_file(row, "nuclei_mask"),
                 mpp=given_scale(mpp, forced),
                 domain=_choice(row, "domain", {name: name for name in DOMAINS}),
-                label=spelling["label"][row["label"]],
+                label="" if is_missing(row["label"]) else labels[row["label"]],
                 split=_choice(row, "split", SPLITS),
-                fold=row["fold"].casefold().removesuffix(".0"),
+                fold=fold_of(row),
                 cohort=spelling["cohort"][row["cohort"]],
                 cells=row.cells,
             )
         )
     _refuse_leaks(entries, table.rows)
-    return entries
+    refuse_contradictions(entries, path)
+    return settled(entries)
+
+
+def fold_of(row: TableRow) -> str:
+    return "" if is_missing(row["fold"]) else row["fold"].casefold().removesuffix(".0")
+
+
+def settled(entries: Sequence[Entry]) -> list[Entry]:
+    """Gives every row its patient's split and fold. Where folders put a patient in two splits, the later one holds."""
+    splits, folds = dict[str, str](), dict[str, str]()
+    for entry in entries:
+        patient = folded(entry.case_id)
+        splits[patient] = max(splits.get(patient, ""), entry.split, key=_SPLIT_ORDER.index)
+        folds[patient] = folds.get(patient) or entry.fold
+    if moved := sorted({entry.case_id for entry in entries if entry.split not in ("", splits[folded(entry.case_id)])}):
+        log.warning("%d patients, such as %s, are in two splits, and count only in the later.", len(moved), moved[0])
+    return [replace(e, split=splits[folded(e.case_id)], fold=e.fold or folds[folded(e.case_id)]) for e in entries]
+
+
+def refuse_contradictions(entries: Sequence[Entry], source: object) -> None:
+    """One file has one label, patient, domain and cohort."""
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        file = entry.features or entry.path
+        other = first.setdefault(os.path.normpath(file), entry) if file else entry
+        for column in other.stated(*entry.stated("label", "case_id", "domain", "cohort")) if other is not entry else ():
+            if (one := getattr(other, column)) != (two := getattr(entry, column)):
+                raise GasError(f"{source}: lists {file} twice, with the {column} {one!r} and {two!r}. Keep one row.")
 
 
 def _file(row: TableRow, column: str) -> Path | None:
@@ -104,7 +145,7 @@ def _scale(row: TableRow, column: str) -> float | None:
 
 
 def _choice(row: TableRow, column: str, meanings: Mapping[str, str]) -> str:
-    value = folded(row[column])
+    value = "" if is_missing(row[column]) else folded(row[column])
     if value and value not in meanings:
         raise row.error(f"{column} is {row[column]!r}. Use one of {', '.join(dict.fromkeys(meanings.values()))}.")
     return meanings.get(value, "")

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,18 @@ import torch
 from ignite.engine import Events
 from torch import nn
 
+from gas_monai import __version__
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, read_record, write_json
-from gas_monai.runtime.store import RUNS_FOLDER
-from gas_monai.runtime.weights import save_tensors, save_weights
+from gas_monai.ownership import not_ours
+from gas_monai.runtime.store import RUNS_FOLDER, store_folder
+from gas_monai.runtime.weights import read_card, save_tensors, save_weights
 from gas_monai.slides.writer import save_png
+from gas_monai.tables.manifest import Entry
+from gas_monai.tables.patients import data_digest, describe_patients
 from gas_monai.training import distributed
-from gas_monai.training.tracking import TrackedRun, store_folder
+from gas_monai.training.resuming import refuse_another_run
+from gas_monai.training.tracking import TrackedRun
 
 CHECKPOINT_FORMAT = 2
 _PROGRESS_EVERY_S = 60.0
@@ -33,7 +38,10 @@ log = logging.getLogger(__name__)
 
 
 class TrainingRun:
-    """Under torchrun only the first process writes; the others' calls to log or save do nothing."""
+    """Under torchrun only the first process writes; the others' calls to log or save do nothing.
+
+    The patients of the `training` and `validation` rows go into the card, with those of any `weights` to start from.
+    """
 
     def __init__(
         self,
@@ -44,33 +52,47 @@ class TrainingRun:
         seed: int = 0,
         tracking_dir: str | None = None,
         parent_run_id: str | None = None,
+        bundle_root: str | None = None,
+        training: Sequence[Entry] = (),
+        validation: Sequence[Entry] = (),
+        weights: str | None = None,
     ) -> None:
         self.bundle, self._config, self._resume, self._seed = bundle, config, resume, seed
         name = f"{bundle}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.folder = Path(output_dir) if output_dir else RUNS_FOLDER / distributed.from_first(name)
-        self._tracking_dir = Path(tracking_dir) if tracking_dir else store_folder(self.folder)
-        self._parent_run_id = parent_run_id
+        self._tracking_dir = Path(tracking_dir) if tracking_dir else store_folder(bundle_root)
+        self._parent_run_id, self._rows, self._start = parent_run_id, (training, validation), weights
+        self._record = self.folder / "run.json"
+        self._patients: list[dict[str, Any]] = []
         self._checkpoint = self.folder / "checkpoint.pt"
         self._tracked: TrackedRun | None = None
         self._step = 0
         self._refuse_to_overwrite()
 
     def _refuse_to_overwrite(self) -> None:
-        if self._resume and not (self.folder / "run.json").is_file():
+        if self._resume and not self._record.is_file():
             raise GasError(f"{self.folder}: holds no run to resume. Name the run's folder with --output_dir.")
         if not self._resume and (self._checkpoint.exists() or (self.folder / "model.pt").exists()):
             raise GasError(f"{self.folder}: already holds a run. Pass --resume true, or another --output_dir.")
+        for file, key in ((self._record, "mlflow_run_id"), (self.folder / "model.json", "bundle")):
+            if not self._resume and file.exists() and key not in read_record(file):
+                raise not_ours(file)
 
     def fit(self, trainer: Any, **parts: Any) -> Path:
         """Trains. `parts` are the objects whose `state_dict` makes up a checkpoint."""
+        data = data_digest(*self._rows)
         with ExitStack() as stack:
             if distributed.rank() == 0:
                 stack.enter_context(exclusive(self._checkpoint))
                 self._refuse_to_overwrite()  # another run may have held the folder until now
-                stack.enter_context(_stopping_on_sigterm())
-                self._tracked = stack.enter_context(self._start_tracking().active())
-                self._tracked.log_config(self._config)
+            started = read_record(self._record) if self._resume else {}
+            refuse_another_run(self._record, started, self._config, data)
             finished = self._resume and self._checkpoint.is_file() and self._restore(trainer, parts)
+            if distributed.rank() == 0:
+                stack.enter_context(_stopping_on_sigterm())
+                self._tracked = stack.enter_context(self._start_tracking(started, data).active())
+                self._tracked.log_config(self._config)
+                self._tracked.log_dataset(data, "training")
             distributed.keep_in_step(parts.values())
             self._attach(trainer, parts)
             if self._tracked:
@@ -78,16 +100,18 @@ class TrainingRun:
             if not finished:
                 trainer.run()
             if self._tracked:
-                for name in ("model.pt", "model.json"):
-                    self._tracked.log_file(self.folder / name, "model")
+                self._tracked.log_model(self.folder, ("model.pt", "model.json"))
                 log.info("The weights are in %s (MLflow run runs:/%s).", self.folder, self._tracked.id)
         return self.folder
 
-    def _start_tracking(self) -> TrackedRun:
-        record = self.folder / "run.json"
-        run_id = read_record(record).get("mlflow_run_id") if self._resume else None
+    def _start_tracking(self, started: Mapping[str, Any], data: str) -> TrackedRun:
+        inherited = read_card(self._start).get("patients", []) if self._start and not started else []
+        own = [describe_patients(*self._rows)] if any(self._rows) else []
+        self._patients = started.get("patients", inherited + own)
+        run_id = started.get("mlflow_run_id")
         tracked = TrackedRun(self._tracking_dir, self.bundle, self.folder.name, run_id, self._parent_run_id)
-        write_json(record, {"mlflow_run_id": tracked.id, "config": self._config})
+        record = {"mlflow_run_id": tracked.id, "version": __version__, "data": data, "config": self._config}
+        write_json(self._record, record | {"patients": self._patients})
         return tracked
 
     def _restore(self, trainer: Any, parts: Mapping[str, Any]) -> bool:
@@ -174,7 +198,7 @@ class TrainingRun:
     def keep(self, network: nn.Module, **facts: Any) -> None:
         """Makes `network` the run's result."""
         if self._tracked:
-            save_weights(network, self.folder, self.bundle, epoch=self._step, **facts)
+            save_weights(network, self.folder, self.bundle, epoch=self._step, **facts, patients=self._patients)
 
 
 def _report_progress(trainer: Any) -> None:

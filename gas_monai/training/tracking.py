@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
+import platform
 import re
+import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from gas_monai import __version__
 from gas_monai.errors import GasError
 from gas_monai.files import exclusive, write_bytes
-from gas_monai.runtime.store import RUNS_FOLDER, STORE, client_for, shown_uri, tracking_uri
+from gas_monai.runtime.store import STORE, client_for, shown_uri, tracking_uri
 
 _PROCESS_TAG, _HOST_TAG = "gas.process", "gas.host"
+
+log = logging.getLogger(__name__)
 
 
 def _create_local_store(path: Path) -> None:
@@ -36,11 +42,6 @@ def _process_mark(pid: int) -> str | None:
         return None
 
 
-def store_folder(output: Path) -> Path:
-    """Where the local store lies for a run that writes to `output`."""
-    return RUNS_FOLDER if output.resolve().parent == RUNS_FOLDER.resolve() else output
-
-
 class TrackedRun:
     """One MLflow run. `folder` holds the local store, when that is used."""
 
@@ -48,8 +49,9 @@ class TrackedRun:
         self, folder: Path, experiment: str, name: str, run_id: str | None = None, parent_id: str | None = None
     ) -> None:
         self._folder = folder
-        with exclusive(folder / STORE), self._explained():
-            if not (os.environ.get("MLFLOW_TRACKING_URI") or (folder / STORE).exists()):
+        is_local = not os.environ.get("MLFLOW_TRACKING_URI")
+        with self._in_turn(is_local), self._explained():
+            if is_local and not (folder / STORE).exists():
                 _create_local_store(folder / STORE)
             self._client = client_for(tracking_uri(folder))
             experiment_id = self._experiment(folder, experiment)
@@ -63,6 +65,19 @@ class TrackedRun:
             self._client.update_run(run_id, status="RUNNING")
             for key, value in tags.items():
                 self._client.set_tag(run_id, key, value)
+        if parent_id is None:
+            log.info("MLflow tracks this as runs:/%s in %s", self.id, shown_uri(folder))
+
+    @contextmanager
+    def _in_turn(self, is_local: bool) -> Iterator[None]:
+        """Two runs that start at once must not both make the store, or the experiment."""
+        with ExitStack() as held:
+            try:
+                held.enter_context(exclusive(self._folder / STORE))
+            except GasError as error:
+                if is_local:
+                    raise GasError(f"{error} MLFLOW_TRACKING_URI can name another store.") from error
+            yield
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -118,6 +133,28 @@ class TrackedRun:
             self._client.log_dict(self.id, dict(config), "config.json")
             if not self.is_resumed:  # MLflow never changes a parameter
                 self._client.log_batch(self.id, params=parameters)
+
+    def log_dataset(self, digest: str, context: str) -> None:
+        """The digest alone, which tells whether two runs had the same data and nothing about that data."""
+        from mlflow.entities import Dataset, DatasetInput, InputTag
+
+        dataset = Dataset(name="manifest", digest=digest, source_type="code", source='{"tags": {}}')
+        with self._explained():
+            self._client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])])
+            self._client.set_tag(self.id, "gas.data_digest", digest)
+
+    def log_model(self, folder: Path, files: Iterable[str]) -> None:
+        """These files of `folder`, as a model that `mlflow.pyfunc.load_model` loads."""
+        from mlflow.models import Model
+
+        with tempfile.TemporaryDirectory() as scratch, self._explained():
+            for name in files:
+                Path(scratch, name).parent.mkdir(exist_ok=True)
+                shutil.copyfile(folder / name, Path(scratch, name))
+            Path(scratch, "requirements.txt").write_text(f"gas-monai=={__version__}\n")
+            flavour = {"loader_module": "gas_monai.mlflow_model", "python_version": platform.python_version()}
+            Model("model", self.id).add_flavor("python_function", **flavour).save(str(Path(scratch, "MLmodel")))
+            self._client.log_artifacts(self.id, scratch, "model")
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
         from mlflow.entities import Metric

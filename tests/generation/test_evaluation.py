@@ -76,7 +76,7 @@ def test_other_generators_and_folders_share_the_table_the_gallery_and_an_mlflow_
     assert whole["methods"]["other_1"]["detail_kept"] != whole["methods"]["generated"]["detail_kept"]
     assert (whole["frozen_images"], whole["frozen_patients"], whole["quality"]) == (3, None, {})
     assert "patients" not in page and results["nuclei"] == "detected" and "higher" in printed
-    client = MlflowClient("sqlite:///out/mlflow.db")
+    client = MlflowClient("sqlite:///runs/mlflow.db")
     (run,) = client.search_runs([client.get_experiment_by_name("gas_generation_evaluation").experiment_id])
     assert run.data.metrics["other_2/contrast_median"] == whole["methods"]["other_2"]["contrast_median"]["value"]
 

@@ -3,15 +3,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import openpyxl
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gas_monai.errors import GasError
 from gas_monai.tables.folds import with_folds
-from gas_monai.tables.inputs import hold_out_patients
-from gas_monai.tables.manifest import Entry, read_manifest
-from gas_monai.tables.table import read_table, write_table
+from gas_monai.tables.inputs import find_manifest, hold_out_patients, list_inputs
+from gas_monai.tables.manifest import Entry, read_manifest, settled
+from gas_monai.tables.table import label_key, read_table, write_table
 from tests.samples import read_rows
 
 CLEAN = "path,case_id,label,split,mpp\nsub/a.svs,P1,benign,train,0.5\n"
@@ -47,6 +48,56 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(form):
     assert [(e.case_id, e.mpp) for e in manifest(CLEAN)] == [("P1", 0.5), ("Pé2", 0.25), ("P3", None)]
 
 
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def test_a_workbook_reads_like_the_same_table_as_text():
+    rows = [
+        ["Lung cohort"],
+        [],
+        ["path", "case_id", "label", "mpp"],
+        ["a;1.svs", 7, 1.0, 0.5],
+        ["b.svs", "P2", 0, None],
+    ]
+    book = workbook(notes=[["scanned in May"]], slides=rows)
+    book["slides"]["B4"].number_format = "000"
+    book.save("m.xlsx")
+    workbook(notes=[["other notes"]]).save("notes.xlsx")
+    assert find_manifest(Path()) == Path("m.xlsx")
+    assert list_inputs("m.xlsx") == manifest("path,case_id,label,mpp\na;1.svs,007,1,0.5\nb.svs,P2,0,\n")
+    workbook(old=rows, new=rows).save("m.xlsx")
+    with pytest.raises(GasError, match="sheets old and new could each be"):
+        read_manifest("m.xlsx")
+    Path("m.xlsx").write_text(CLEAN)
+    with pytest.raises(GasError, match="not an Excel workbook"):
+        read_manifest("m.xlsx")
+
+
+def test_missing_labels_are_no_class_and_one_number_is_one_class():
+    labels = ["NA", "n/a", "#N/A", "NaN", "1", "1.0", "1", "-1", "-", "+", "none"]
+    entries = manifest("slide_id,label,split\n" + "".join(f"{n},{label},NA\n" for n, label in enumerate(labels)))
+    assert [entry.label for entry in entries] == ["", "", "", "", "1", "1", "1", "-1", "-", "+", "none"]
+    assert len({label_key(label) for label in ("In situ", "in-situ", "10", "1", "ER+", "ER-", "ER")}) == 6
+
+
+@given(st.lists(st.tuples(st.sampled_from("abAB"), st.sampled_from(["", "train", "val", "test"])), min_size=1))
+def test_a_split_is_the_patients_and_no_test_row_leaves_it(rows):
+    entries = settled([Entry(str(n), patient, split=split) for n, (patient, split) in enumerate(rows)])
+    assert len({(e.case_id.lower(), e.split) for e in entries}) == len({patient.lower() for patient, _ in rows})
+    assert all(entry.split == "test" for entry, (_, split) in zip(entries, rows, strict=True) if split == "test")
+
+
+def test_one_row_gives_its_split_and_fold_to_the_patients_other_domains():
+    entries = manifest("path,case_id,domain,split,fold\na,P1,ffpe,,\nb,P1,frozen,test,2\nc,P2,ffpe,,\n")
+    assert [(entry.split, entry.fold) for entry in entries] == [("test", "2"), ("test", "2"), ("", "")]
+
+
 def test_ids_stay_text():
     entries = manifest("slide_id,case_id\n007,007\n7,7\n1e3,1e3\nNA,NA\n")
     assert [e.slide_id for e in entries] == [e.case_id for e in entries] == ["007", "7", "1e3", "NA"]
@@ -61,6 +112,7 @@ def test_ids_stay_text():
         ),
         ("path,case_id,fold\na,P7,0\nb,P7,1\n", "patient P7 is in fold 0 and in fold 1"),
         ("path,case_id,split\na,P1,train\na,P2,test\n", "is in split train and in split test"),
+        ("path,label\na,x\n./a,y\n", "twice, with the label 'x' and 'y'"),
         ("path,case_id\na,\n", "line 2: case_id is empty"),
         ("path,mpp\na,20x\n", "not a number"),
         ("path,mpp\na,0,5\n", "more cells than the header"),

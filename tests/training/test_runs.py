@@ -115,7 +115,8 @@ def test_two_processes_keep_equal_weights_and_only_one_writes(bundle, quick):
 
 def test_a_run_resumes_without_its_store_and_in_a_folder_named_by_a_number(quick):
     Bundle(SUPPORT, ["train.json"], output_dir=2027, **quick[SUPPORT]).run()
-    shutil.copytree("2027", "moved", ignore=shutil.ignore_patterns("ml*"))
-    Bundle(SUPPORT, ["train.json"], output_dir="moved", resume=True, **quick[SUPPORT] | {"epochs": 3}).run()
-    (run,) = runs_in("moved")
+    shutil.copytree("2027", "moved")
+    elsewhere = {"epochs": 3, "tracking_dir": "another"}
+    Bundle(SUPPORT, ["train.json"], output_dir="moved", resume=True, **quick[SUPPORT] | elsewhere).run()
+    (run,) = runs_in("another")
     assert run.info.status == "FINISHED" and torch.load("moved/checkpoint.pt")["epoch"] == 3
