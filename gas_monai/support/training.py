@@ -13,8 +13,8 @@ from gas_monai.errors import GasError
 from gas_monai.files import exclusive, fingerprint, read_record, write_json
 from gas_monai.networks.clam import Clam
 from gas_monai.ownership import SharedFiles
-from gas_monai.report.comparison import as_arrays
 from gas_monai.report.page import format_figure
+from gas_monai.report.rows import as_arrays
 from gas_monai.runtime.encoding import Transform
 from gas_monai.stats.classification import Predictions, point_metrics
 from gas_monai.support.classifier import CROSSVAL_RECORD, Classifier, predict_entries

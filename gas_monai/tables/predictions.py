@@ -1,4 +1,4 @@
-"""`predictions.csv`: `slide_id,case_id,fold,label,p_<label>…`."""
+"""`predictions.csv`: `slide_id,case_id,fold,label,p_<label>…`, and then whichever further columns have a value."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gas_monai.errors import GasError
-from gas_monai.tables.table import TableRow, column_key, read_table, usual_spellings, write_table
+from gas_monai.tables.manifest import DOMAINS, fold_of
+from gas_monai.tables.table import TableRow, folded, is_missing, label_key, read_table, usual_spellings, write_table
+
+FLAGS = ("in_sample", "generator_saw", "outside_experience")
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,46 @@ class Prediction:
     fold: str
     label: str
     probabilities: Sequence[float]
+    cohort: str = ""
+    domain: str = ""
+    in_sample: bool = False  # the classifier learned from this patient, so the row counts in no statistic
+    generator_saw: bool = False  # the generator that made the image learned from this patient
+    outside_experience: bool = False
+
+
+def table_paths(folder: Path) -> list[Path]:
+    """`predictions.csv`, and the table that each domain gets where there are several."""
+    return [folder / f"predictions{end}.csv" for end in ("", *(f"-{domain}" for domain in DOMAINS))]
+
+
+def write_tables(
+    folder: Path, classes: Sequence[str], main: Sequence[Prediction], every: Sequence[Prediction] | None = None
+) -> None:
+    """`main` goes into predictions.csv. Call it while replacing the `table_paths`, since it removes stale ones."""
+    every = main if every is None else every
+    first, *others = table_paths(folder)
+    write_predictions(first, classes, main)
+    domains = {row.domain for row in every}
+    for domain, path in zip(DOMAINS, others, strict=True):
+        if domain in domains and len(domains) > 1:
+            write_predictions(path, classes, [row for row in every if row.domain == domain])
+        else:
+            path.unlink(missing_ok=True)
 
 
 def write_predictions(path: Path, classes: Sequence[str], predictions: Iterable[Prediction]) -> None:
-    rows = (
-        [p.slide_id, p.case_id, p.fold, p.label, *(float(f"{v:.8g}") for v in p.probabilities)] for p in predictions
+    rows = list(predictions)
+    further = ["domain"] * (len({row.domain for row in rows}) > 1)
+    further += [column for column in ("cohort", *FLAGS) if any(getattr(row, column) for row in rows)]
+    cells = (
+        [
+            *(row.slide_id, row.case_id, row.fold, row.label),
+            *(float(f"{value:.8g}") for value in row.probabilities),
+            *(["no", "yes"][getattr(row, key)] if key in FLAGS else getattr(row, key) for key in further),
+        ]
+        for row in rows
     )
-    write_table(path, ["slide_id", "case_id", "fold", "label", *(f"p_{name}" for name in classes)], rows)
+    write_table(path, ["slide_id", "case_id", "fold", "label", *(f"p_{name}" for name in classes), *further], cells)
 
 
 def read_predictions(path: Path) -> tuple[list[str], list[Prediction]]:
@@ -36,15 +72,25 @@ def read_predictions(path: Path) -> tuple[list[str], list[Prediction]]:
     patients = [row["case_id"] or row["patient_id"] or row["slide_id"] for row in table.rows]
     spelling, predictions = usual_spellings(patients), []
     for row, patient in zip(table.rows, patients, strict=True):
-        if (label := classes.get(f"p_{column_key(row['label'])}")) is None:
+        if (label := classes.get(f"p_{label_key(row['label'])}")) is None:
+            if is_missing(row["label"]):
+                raise row.error("the label is missing. Fill it in or remove the row.")
             raise row.error(f"the label {row['label']!r} is not one of {', '.join(classes.values())}.")
-        fold = row["fold"].casefold().removesuffix(".0")
+        identity = row["slide_id"], spelling[patient], fold_of(row), label
+        flags = {flag: _is_yes(row, flag) for flag in FLAGS}
         predictions.append(
-            Prediction(row["slide_id"], spelling[patient], fold, label, _probabilities(row, list(classes)))
+            Prediction(*identity, _probabilities(row, list(classes)), row["cohort"], folded(row["domain"]), **flags)
         )
     if repeated := [name for name, count in Counter(p.slide_id for p in predictions).items() if count > 1]:
-        raise GasError(f"{path}: the slide {repeated[0]} appears more than once. Keep one row for each slide.")
+        remedy = "Name the table of one domain" if "domain" in table.columns else "Keep one row for each slide"
+        raise GasError(f"{path}: the slide {repeated[0]} appears more than once. {remedy}.")
     return list(classes.values()), predictions
+
+
+def _is_yes(row: TableRow, column: str) -> bool:
+    if (value := folded(row[column])) not in ("yes", "true", "1", "no", "false", "0", ""):
+        raise row.error(f"{column} is {row[column]!r}. Write yes or no.")
+    return value in ("yes", "true", "1")
 
 
 def _probabilities(row: TableRow, columns: Sequence[str]) -> list[float]:

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from gas_monai.stats.agreement import agreement
 from gas_monai.stats.change import haematoxylin, structure_change
-from gas_monai.stats.classification import Predictions, _metrics, compare_metrics, estimate_metrics, point_metrics
+from gas_monai.stats.classification import Predictions, compare_metrics, estimate_metrics, point_metrics, weighted_auroc
 from gas_monai.stats.faithfulness import checkerboard, glass_change
 from gas_monai.stats.paired import mean_by, paired_test, proportion
 from gas_monai.stats.realism import FeatureSet, fid, kid
@@ -43,7 +43,7 @@ def test_metrics_equal_scikit_learns(seed, classes):
 @given(seeds)
 def test_a_resample_is_scored_as_its_repeated_slides_would_be(seed):
     p, weights = predictions(seed), np.random.default_rng(seed).integers(0, 4, (1, 60)).astype(float)
-    assert _metrics(p, weights)["auroc"][0] == pytest.approx(
+    assert weighted_auroc(p, weights)[0] == pytest.approx(
         metrics.roc_auc_score(p.labels, p.probabilities[:, 1], sample_weight=weights[0])
     )
 
