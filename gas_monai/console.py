@@ -26,6 +26,7 @@ def run(program: Callable[[], object], debug: bool = False) -> int:
     log = logging.getLogger("gas_monai")
     log.handlers, log.propagate = [_Console()], False
     log.setLevel(logging.DEBUG if debug else logging.INFO)
+    logging.getLogger("tifffile").disabled = not debug  # the reader says what is wrong with a file
     try:
         program()
     except KeyboardInterrupt:

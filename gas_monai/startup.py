@@ -1,7 +1,7 @@
 """A quicker start for our own programs. Never for the Python API, whose caller may need what is left out."""
 
 import gc
-import importlib.util
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 # MONAI imports every optional package that it finds, which takes longer than converting a small slide.
 _UNUSED_BY_MONAI_HERE = (
-    *("clearml", "cupy", "einops", "h5py", "huggingface_hub", "itk", "jsonschema", "lmdb", "matplotlib", "mlflow"),
-    *("monai.deploy", "nibabel", "onnx", "onnxruntime", "pandas", "pydicom", "requests", "scipy", "skimage", "sklearn"),
-    *("tensorboard", "torchvision", "transformers", "zarr"),
+    *("clearml", "cucim", "cupy", "einops", "h5py", "huggingface_hub", "itk", "jsonschema", "lmdb", "matplotlib"),
+    *("mlflow", "monai.deploy", "nibabel", "onnx", "onnxruntime", "pandas", "pydicom", "requests", "scipy", "skimage"),
+    *("sklearn", "tensorboard", "torchvision", "transformers", "zarr"),
 )
 
 
@@ -19,11 +19,12 @@ def import_quickly(runs_engines: bool = False, encodes: bool = False, is_edited:
     """An edited workspace may name any part of MONAI, so nothing is left out for one."""
     unused = () if is_edited else (*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not runs_engines))
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors too large for malloc to reuse
+    if not runs_engines:
+        start_decoder()
     gc.disable()  # imports make no garbage worth the search
     try:
         with _hidden(*unused):
             importlib.import_module("monai")
-        import_decoder_quickly()
         if encodes:
             importlib.import_module("timm")
     finally:
@@ -31,13 +32,12 @@ def import_quickly(runs_engines: bool = False, encodes: bool = False, is_edited:
         gc.enable()
 
 
-def import_decoder_quickly() -> None:
-    """cuCIM decodes without CuPy, which takes thirty times as long to import."""
-    if importlib.util.find_spec("cucim"):
-        from gas_monai.slides.backends.cucim import quiet_cucim
+def start_decoder() -> None:
+    """Its process then imports the slide libraries while this one imports the rest."""
+    from gas_monai.slides.backends.isolated import is_isolating, shared_decoder
 
-        with _hidden("cupy"), quiet_cucim():
-            pass
+    if is_isolating():
+        shared_decoder()
 
 
 @contextmanager

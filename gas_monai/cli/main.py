@@ -8,7 +8,7 @@ from gas_monai import process
 from gas_monai.cli.arguments import build_parser
 from gas_monai.console import run
 from gas_monai.geometry import ForcedMpp
-from gas_monai.startup import import_decoder_quickly, import_quickly
+from gas_monai.startup import import_quickly, start_decoder
 
 _ENCODE_TILES = {"evaluate", "assess", "features", "classify", "case"}
 _RUN_BUNDLES = {"demo", "convert", "crossval", "serve", "launch", "build_study", *_ENCODE_TILES}
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 is_edited = "bundles" in arguments
                 import_quickly(function in _RUN_ENGINES, encodes=function in _ENCODE_TILES, is_edited=is_edited)
             elif function == "tile":
-                import_decoder_quickly()
+                start_decoder()
         if function in _RUN_NO_BUNDLE and "bundles" in arguments:
             from gas_monai.bundle import check_workspace
 

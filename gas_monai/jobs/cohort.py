@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
 from gas_monai.errors import GasError, describe, expected_cause
 from gas_monai.files import read_record
 from gas_monai.jobs.records import was_made_from
+from gas_monai.slides.backends.isolated import isolating
 from gas_monai.tables.manifest import Entry
 
 log = logging.getLogger(__name__)
@@ -90,7 +92,9 @@ class Cohort:
 
     def _here(self) -> Iterator[tuple[int, dict[str, Any] | str]]:
         for index, entry in enumerate(self.entries):
-            yield index, _attempt(self.job, entry)
+            with isolating() if len(self.entries) > 1 else nullcontext():
+                outcome = _attempt(self.job, entry)
+            yield index, outcome
 
     def _on_cluster(self) -> Iterator[tuple[int, dict[str, Any] | str]]:
         try:

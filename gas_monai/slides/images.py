@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from gas_monai.errors import GasError
-from gas_monai.slides.backends.base import on_white
 from gas_monai.slides.backends.plain import refuse_greyscale
+from gas_monai.slides.backends.samples import on_white
 
 IN_MEMORY = "the image"
 

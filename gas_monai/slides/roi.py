@@ -1,4 +1,4 @@
-"""A region of interest: the polygons of a GeoJSON file from QuPath, in the slide's full-resolution pixels."""
+"""A region of interest: the polygons of a GeoJSON file from QuPath, in QuPath's full-resolution pixels."""
 
 from __future__ import annotations
 
@@ -38,15 +38,18 @@ class Roi:
     def __hash__(self) -> int:
         return hash(self.digest)
 
-    def mask(self, region: Region, step: tuple[float, float] = (1, 1)) -> np.ndarray:
-        """Which pixels of `region` have their centre inside. Each spans `step` full-resolution pixels."""
-        mask, scale = np.zeros((region.height, region.width), bool), np.tile(step, 2)
-        boxes = self._boxes / scale
+    def mask(self, region: Region, step: tuple[float, float] = (1, 1), origin: tuple[int, int] = (0, 0)) -> np.ndarray:
+        """Which pixels of `region` have their centre inside. Each spans `step` full-resolution pixels.
+
+        `origin` is the slide's pixel from which the polygons are measured.
+        """
+        mask, scale, shift = np.zeros((region.height, region.width), bool), np.tile(step, 2), np.tile(origin, 2)
+        boxes = (self._boxes + shift) / scale
         near = (boxes[:, :2] < (region.right, region.bottom)).all(1) & (boxes[:, 2:] > (region.x, region.y)).all(1)
         for index in np.flatnonzero(near):
             left, top, right, bottom = np.floor(boxes[index]).astype(int).tolist()
             part = Region(left, top, right + 1 - left, bottom + 1 - top).clipped(region)
-            mask[part.within(region)] |= _filled(self._edges[index] / scale, part)
+            mask[part.within(region)] |= _filled((self._edges[index] + shift) / scale, part)
         return mask
 
 

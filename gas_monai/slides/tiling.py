@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gas_monai.errors import GasError
-from gas_monai.geometry import TILE_PX, WORKING_MPP, Region, TileGrid, in_reading_order
+from gas_monai.geometry import TILE_PX, WORKING_MPP, ForcedMpp, Region, TileGrid, in_reading_order
 from gas_monai.parallel import thread_map
 from gas_monai.slides.filters import TileFilter, Verdict
 from gas_monai.slides.reader import Slide, SlideReader
@@ -44,7 +44,7 @@ class Tiler:
         """From another bundle's tiling, it takes over what it would find the same."""
         slide = source.slide if isinstance(source, Tiling) else source
         if slide.reader is not None and slide.reader != self.reader:
-            slide = self.open(slide.path, slide.mpp[0])
+            slide = self.open(slide.path, None if slide.mpp == slide.backend.mpp else ForcedMpp(slide.mpp[0]))
         grid = slide.grid(self.mpp, self.tile_px)
         if isinstance(source, Tiling) and (source.slide, source.tiler.tissue_finder) == (slide, self.tissue_finder):
             return Tiling(self, slide, grid, source.section)
@@ -74,7 +74,8 @@ class Tiling:
     def inside_roi(self, region: Region, mpp: float) -> np.ndarray:
         """Which pixels of a region, given at `mpp`, lie in the region of interest."""
         assert self.tiler.roi
-        return self.tiler.roi.mask(region, (mpp / self.slide.mpp[0], mpp / self.slide.mpp[1]))
+        step = mpp / self.slide.mpp[0], mpp / self.slide.mpp[1]
+        return self.tiler.roi.mask(region, step, self.grid.qupath_origin)
 
     def tissue_share(self, region: Region) -> float:
         """How much of a full tile this one's tissue would fill; of the image, if that is smaller than a tile."""

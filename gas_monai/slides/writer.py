@@ -21,7 +21,7 @@ from gas_monai.errors import GasError
 from gas_monai.files import atomic, exclusive, write_bytes
 from gas_monai.geometry import Region
 from gas_monai.parallel import thread_map
-from gas_monai.slides.backends.plain import MAX_PLAIN_PIXELS
+from gas_monai.slides.backends.base import MAX_PLAIN_PIXELS
 from gas_monai.slides.resample import padded_to, shrink
 
 BLOCK_PX = 1024

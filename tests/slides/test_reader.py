@@ -12,20 +12,26 @@ from PIL import Image
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
-from gas_monai.slides import reader
+from gas_monai.slides.backends import choice
 from gas_monai.slides.reader import open_slide, slide_from_pixels
 from tests.samples import largest_difference, read_all, save_image, write_tiff
 
 NOISE = np.random.default_rng(0).integers(0, 255, (700, 900, 3), np.uint8)
 
 
-@pytest.fixture(params=["cucim", "openslide"])
+@pytest.fixture(params=["cucim", "tifffile", "openslide"])
 def backend(request, monkeypatch):
-    if request.param == "openslide":
-        monkeypatch.setattr(reader, "cucim_reads", lambda _: False)
-    else:
+    if request.param == "cucim":
         pytest.importorskip("cucim")
+    else:
+        monkeypatch.setattr(choice, "cucim_reads", lambda *_: False)
     return request.param
+
+
+def write_for(backend, pixels, mpp=0.5, downsamples=(1,), **options):
+    """OpenSlide is given vendors' formats alone."""
+    description = f"Aperio Image Library\n|MPP = {mpp}" if backend == "openslide" else None
+    return write_tiff("s.tiff", pixels, mpp, downsamples, description, **options)
 
 
 @pytest.mark.parametrize("mpp", [0.5, 1.0, 4.0])
@@ -34,14 +40,14 @@ def test_a_40x_scan_with_an_uneven_downsample_does_not_drift(backend, mpp):
     spots = [608, 8000, 15_808]
     for x in spots:
         cv2.circle(pixels, (x, 512), 100, (40, 40, 40), -1)
-    with open_slide(write_tiff("s.tiff", pixels, 0.2527, (1, 4, 16))) as slide:
+    with open_slide(write_for(backend, pixels, 0.2527, (1, 4, 16))) as slide:
         assert slide.backend.name == backend
         darkness = np.maximum(235.0 - slide.read(slide.bounds(mpp), mpp)[:-2, :, 0], 0).sum(0)
     for x in spots:
         expected = (x + 0.5) * 0.2527 / mpp - 0.5
         near = np.arange(int(expected - 40 / mpp), int(expected + 40 / mpp))
         assert np.average(near, weights=darkness[near]) == pytest.approx(
-            expected, abs=0.15 if backend == "cucim" else 0.25
+            expected, abs=0.25 if backend == "openslide" else 0.15
         )
 
 
@@ -57,7 +63,7 @@ def test_a_pixel_does_not_depend_on_the_region_asked_for(mpp, x, y, side):
 
 
 def test_backends_agree_and_pad_with_white(backend):
-    with open_slide(write_tiff("s.tiff", NOISE, 0.25, (1, 2))) as slide:
+    with open_slide(write_for(backend, NOISE, 0.25, (1, 2))) as slide:
         assert slide.mpp == pytest.approx((0.25, 0.25))
         assert np.array_equal(slide.read(Region(301, 207, 300, 300), 0.25), NOISE[207:507, 301:601])
         halved = slide.read(Region(101, 51, 512, 512))
@@ -65,7 +71,7 @@ def test_backends_agree_and_pad_with_white(backend):
     assert (halved[299:] == 255).all() and (halved[:, 349:] == 255).all()
 
 
-def test_unscanned_tiles_are_white(backend):
+def test_unscanned_tiles_are_white():
     tiles = iter([NOISE[:256, :256], None, NOISE[:256, :256], NOISE[:256, :256]])
     tifffile.imwrite("s.tiff", tiles, shape=(512, 512, 3), dtype=np.uint8, tile=(256, 256), compression="zlib")
     pixels = read_all("s.tiff", 0.5)
@@ -79,7 +85,7 @@ def test_backends_agree_on_a_real_slide(data, monkeypatch):
         return [open_slide(file, 0.5).read(Region(900, 1100, 600, 600)) for file in files]
 
     first = read()
-    monkeypatch.setattr(reader, "cucim_reads", lambda _: False)
+    monkeypatch.setattr(choice, "cucim_reads", lambda *_: False)
     assert max(map(largest_difference, first, read())) <= 2
 
 
@@ -132,6 +138,7 @@ def test_isyntax_is_addressed_in_the_pixels_of_its_level(monkeypatch):
         level_dimensions=[(900, 700), (450, 350)],
         mpp_x=0.25,
         mpp_y=0.25,
+        close=lambda: None,
         read_region=lambda x, y, width, height, level: levels[level][y : y + height, x : x + width].copy(),
     )
     from gas_monai.slides.backends import isyntax
@@ -139,6 +146,10 @@ def test_isyntax_is_addressed_in_the_pixels_of_its_level(monkeypatch):
     monkeypatch.setattr(isyntax, "ISyntax", types.SimpleNamespace(open=lambda _: opened))
     Path("a.iSyntax").touch()
     assert np.array_equal(open_slide("a.iSyntax").read(Region(100, 50, 64, 64)), NOISE[100:228:2, 200:328:2])
+    opened.mpp_x = opened.mpp_y = 1.0  # what the library says where the header is silent
+    with pytest.raises(GasError, match="--mpp"):
+        open_slide("a.iSyntax")
+    assert open_slide("a.iSyntax", 0.25).mpp == (0.25, 0.25)
 
 
 @pytest.mark.parametrize("name", ["a.svs", "a.png", "a.dcm", "a.isyntax", "a.mrxs"])
@@ -153,7 +164,7 @@ def test_a_corrupt_file_is_refused_by_name(name, content):
     ("compression", "damage"), [("jpeg", "start"), ("jpeg", "middle"), ("jpeg", "end"), ("zlib", "start")]
 )
 def test_a_damaged_tile_is_an_error_and_the_rest_still_reads(backend, compression, damage):
-    path = write_tiff("s.tiff", NOISE, compression=compression)
+    path = write_for(backend, NOISE, compression=compression)
     with tifffile.TiffFile(path) as tiff:
         offset, length = tiff.pages[0].dataoffsets[5], tiff.pages[0].databytecounts[5]
     with path.open("r+b") as file:

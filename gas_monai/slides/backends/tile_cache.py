@@ -16,11 +16,16 @@ _lock = threading.Lock()
 
 
 def read_by_tile(
-    decode: Callable[[Region], np.ndarray], level: Hashable, bounds: Region, tile_size: tuple[int, int], region: Region
+    decode: Callable[[Region], np.ndarray],
+    level: Hashable,
+    bounds: Region,
+    tile_size: tuple[int, int],
+    region: Region,
+    into: np.ndarray | None = None,
 ) -> np.ndarray:
     """`region` of a tiled image, whose own tiles are all that `decode` is asked for. `level` is that image's alone."""
     width, height = (-(-_SMALLEST_PX // side) * side for side in tile_size)
-    pixels = np.empty((region.height, region.width, 3), np.uint8)
+    pixels = np.empty((region.height, region.width, 3), np.uint8) if into is None else into
     for y in range(region.y // height * height, region.bottom, height):
         for x in range(region.x // width * width, region.right, width):
             tile = Region(x, y, width, height).clipped(bounds)
