@@ -139,7 +139,7 @@ class Library:
         try:
             with self._open(file) as slide:
                 bounds, stated = slide.bounds(slide.mpp[0]), slide.backend.mpp
-                scale = {"mpp": slide.mpp[0], "stated_mpp": stated and stated[0]}
+                scale = {"mpp": slide.mpp[0], "stated_mpp": stated and stated[0], "origin": slide.backend.qupath_origin}
             return facts | scale | {"state": "ready", "width": bounds.width, "height": bounds.height}
         except MissingScaleError:
             return facts | {"state": "needs_scale"}

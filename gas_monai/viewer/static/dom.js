@@ -4,7 +4,7 @@ export function el(spec, ...parts) {
   const node = document.createElement(tag || "div");
   node.classList.add(...classes);
   for (const part of parts.flat(Infinity)) {
-    if (part === null || part === undefined || part === false) continue;
+    if (part === null || part === undefined || part === false || part === "") continue;
     if (part instanceof Node || typeof part !== "object") node.append(part);
     else Object.assign(node, part);
   }
@@ -15,20 +15,20 @@ export const fill = (node, ...parts) => node.replaceChildren(...el("div", ...par
 
 export const note = (...parts) => el("p.note", ...parts);
 
-// A row of buttons of which one is pressed. `choose` sets it from outside.
+// A row of buttons of which one is pressed. `show` only marks one; `choose` also acts on it.
 export function segments(label, options, chosen, onChoose = () => {}) {
   const entries = Array.isArray(options) ? options : Object.entries(options);
   const group = el(".segments", { role: "group", ariaLabel: label });
-  const show = (value) => {
+  group.show = (value) => {
     group.value = value;
     entries.forEach(([key], index) => (group.children[index].ariaPressed = key === value));
   };
   group.choose = (value) => {
-    show(value);
+    group.show(value);
     onChoose(value);
   };
   group.append(...entries.map(([key, text]) => el("button", text, { type: "button", onclick: () => group.choose(key) })));
-  show(chosen);
+  group.show(chosen);
   return group;
 }
 
@@ -43,25 +43,28 @@ export function toast(text) {
   toastTimer = setTimeout(() => (box.hidden = true), 6000);
 }
 
-export function ask(title, body, action) {
+// Resolves to the key of the chosen action, or to "" for Cancel. The last action is the default.
+export function ask(title, body, actions) {
+  const buttons = Object.entries(actions).map(([value, text]) => el("button", text, { value, type: "button", onclick: () => dialog.close(value) }));
+  Object.assign(buttons.at(-1), { type: "submit", className: "primary", onclick: null });
   const cancel = el("button", "Cancel", { type: "button", onclick: () => dialog.close() });
-  const form = el("form", { method: "dialog" }, el("h3", title), body, el(".row", cancel, el("button.primary", action, { value: "yes" })));
-  const dialog = el("dialog", form);
+  const dialog = el("dialog", el("form", { method: "dialog" }, el("h3", title), body, el(".row", cancel, buttons)));
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.onclose = () => {
       dialog.remove();
-      resolve(dialog.returnValue === "yes");
+      resolve(dialog.returnValue);
     };
   });
 }
 
 export function onKeys(actions, signal) {
   const listen = (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, dialog")) return;
+    const isTyping = event.target.closest("input:not([type=range], [type=checkbox]), textarea, dialog");
+    const movesControl = event.key.startsWith("Arrow") && event.target.closest("input, select");
     const action = actions[event.key.toLowerCase()];
-    if (!action) return;
+    if (!action || isTyping || movesControl || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     event.stopPropagation();
     action(event);
@@ -69,6 +72,8 @@ export function onKeys(actions, signal) {
   addEventListener("keydown", listen, { signal, capture: true });
 }
 
+export const problem = (...parts) => el("p.note.problem", ...parts);
+export const count = (number, thing) => `${number} ${thing}${number === 1 ? "" : "s"}`;
 export const figure = (value, digits = 2) => (value === null || value === undefined ? "–" : value.toFixed(digits));
 export const pValue = (value) => (value !== null && value < 0.001 ? "<0.001" : figure(value, 3));
 export const percent = (value) => `${Math.round(100 * value)}%`;

@@ -1,110 +1,152 @@
-// Values for each tile, painted over the slide: tissue, change, quality and attention.
-import { address, follow, json } from "./api.js";
-import { el, figure, fill, note, percent, segments, table, words } from "./dom.js";
+// What is painted over the slide: tissue, change, faults and attention. More colour always means more of the thing.
+import { centre, holds, scaled } from "./boxes.js";
+import { el, figure, fill, note, percent, problem, segments, table } from "./dom.js";
+import { GradCam } from "./grad-cam.js";
+import { follow } from "./jobs.js";
+import { INK, RED } from "./stage.js";
+import { verdictOf } from "./verdict.js";
 
-const VIRIDIS = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
+const NAMES = { none: "None", tissue: "Tissue", change: "Change", quality: "Quality", attention: "Class" };
 const TASKS = { tissue: "tissue", change: "convert", quality: "quality", attention: "attention" };
 
-function heat(value) {
-  const place = Math.min(Math.max(value, 0), 0.9999) * (VIRIDIS.length - 1);
-  const [low, high] = VIRIDIS.slice(Math.floor(place));
-  return low.map((channel, index) => channel + (high[index] - channel) * (place % 1));
+// GeoJSON is in the scan's pixels, from the corner at which QuPath crops it.
+const ringsOf = ({ geometry }, { origin, mpp }) => geometry.coordinates.map((ring) => ring.map(([x, y]) => [(x + origin[0]) * mpp, (y + origin[1]) * mpp]));
+
+export function boxOf(feature, slide) {
+  const [[[left, top], , [right, bottom]]] = ringsOf(feature, slide);
+  return { x: left, y: top, width: right - left, height: bottom - top };
 }
 
-const ramp = (low, high) => el(".row.note", low, el(".grow.ramp"), high);
+const swatch = (colour) => el("span.swatch", { style: `background: rgb(${colour})` });
 
 export class Overlays {
-  constructor(stage, settings, signal) {
-    Object.assign(this, { stage, signal, tiles: [], opacity: 0.45, chosen: null, loading: new AbortController() });
-    const options = { none: "None", tissue: "Tissue", change: "Change", quality: "Quality" };
-    if (settings.has_classifier) options.attention = "Class";
-    if (stage.slide.synthetic) for (const kind of ["change", "attention"]) delete options[kind];
-    this.picker = segments("Overlay", options, "none", (kind) => this.#load(kind));
+  #loading = new AbortController();
+  #tiles = [];
+  #outlines = [];
+  #chosen = null;
+  #onPoint = null;
+
+  constructor(stage, routes, form, settings) {
+    Object.assign(this, { stage, routes, form, address: stage.address, heat: settings.heat });
+    this.opacity = this.address.numbers("opacity", 1)[0]?.[0] ?? 0.5;
+    const isOffered = (kind) => (kind !== "attention" || settings.has_classifier) && !(stage.slide.synthetic && ["change", "attention"].includes(kind));
+    const kinds = Object.entries(NAMES).filter(([kind]) => isOffered(kind));
+    this.picker = segments("Overlay", kinds, "none", (kind) => this.#load(kind));
     this.details = el(".stack");
     this.element = el("section", el("h2", "Overlay"), el(".stack", this.picker, this.details));
+    this.gradCam = new GradCam(stage, routes, this.#ramp("no evidence", "strong evidence"), () => this.#onPoint?.(null));
     stage.painters.push((context, onScreen) => this.#paint(context, onScreen));
-    stage.viewer.addHandler("canvas-click", (event) => event.quick && this.onPoint?.(stage.viewport.pointFromPixel(event.position)));
+    stage.viewer.addHandler("canvas-click", ({ quick, position, shift }) => {
+      if (quick && !shift && !stage.element.classList.contains("tracing")) this.#onPoint?.(stage.viewport.pointFromPixel(position));
+    });
+    if (kinds.some(([kind]) => kind === this.address.get("overlay"))) this.picker.choose(this.address.get("overlay"));
+  }
+
+  get caption() {
+    return this.picker.value !== "none" && NAMES[this.picker.value];
   }
 
   async #load(kind) {
-    this.loading.abort();
-    this.loading = new AbortController();
-    Object.assign(this, { tiles: [], chosen: null, onPoint: null });
+    this.#loading.abort();
+    const signal = AbortSignal.any([this.stage.signal, (this.#loading = new AbortController()).signal]);
+    [this.#tiles, this.#outlines, this.#chosen, this.#onPoint] = [[], [], null, null];
+    this.gradCam.hide();
+    this.address.set({ overlay: kind !== "none" && kind, ...(kind !== "quality" && { criterion: null, tile: null }) });
     fill(this.details);
     this.stage.refresh();
     if (kind === "none") return;
-    const path = `slides/${this.stage.slide.id}/jobs/${TASKS[kind]}`;
-    const bar = el("progress");
-    fill(this.details, el(".row", el(".grow", bar), el("button", "Cancel", { onclick: () => json(path, { method: "DELETE" }) })));
-    const signal = AbortSignal.any([this.signal, this.loading.signal]);
-    const job = await follow(path, ({ done, total }) => total && (bar.value = done / total), signal);
-    if (job.state !== "done") return fill(this.details, el("p.note.problem", job.problem || "Cancelled."));
-    const { mpp } = this.stage.slide;
-    this.tiles = job.result.tiles.features.map(({ geometry, properties }) => {
-      const [[left, top], , [right, bottom]] = geometry.coordinates[0];
-      return { x: left * mpp, y: top * mpp, width: (right - left) * mpp, height: (bottom - top) * mpp, ...properties };
-    });
+    if (kind === "attention" && !(await this.form.mayShow())) return signal.aborted || this.picker.choose("none");
+    const job = await follow(this.routes, TASKS[kind], this.details, signal);
+    if (job.state === "cancelled") return this.picker.choose("none");
+    if (job.state !== "done") return fill(this.details, problem(job.problem));
+    this.#tiles = job.result.tiles.features.map((feature) => ({ ...boxOf(feature, this.stage.slide), ...feature.properties }));
     const slider = el("input.grow", { type: "range", min: 0, max: 0.9, step: 0.05, value: this.opacity });
     slider.oninput = () => {
       this.opacity = slider.valueAsNumber;
+      this.address.setSoon({ opacity: slider.value });
       this.stage.refresh();
     };
+    slider.onpointerup = () => slider.blur(); // gives the arrow keys back to the slide
     fill(this.details, this[kind](job.result), el("label.row.note", "Opacity", slider));
     this.stage.refresh();
   }
 
+  // As on the maps that the commands draw: one colour, which leaves low values almost clear.
+  #colourBy(valueOf) {
+    for (const tile of this.#tiles) Object.assign(tile, { colour: this.heat, strength: Math.min(valueOf(tile.measurements), 1) ** 2 });
+  }
+
+  #ramp(low, high) {
+    const stops = [0, 0.25, 0.5, 0.75, 1].map((value) => `rgba(${this.heat}, ${value ** 2})`);
+    return el(".row.note", low, el(".grow.ramp", { style: `background: linear-gradient(90deg, ${stops})` }), high);
+  }
+
   tissue({ tissue_mm2 }) {
-    this.tiles.forEach((tile) => (tile.colour = tile.classification.color));
-    const keys = Object.entries(Object.groupBy(this.tiles, (tile) => tile.classification.name));
-    const key = ([name, tiles]) => [el("span.swatch", { style: `background: rgb(${tiles[0].colour})` }), `${tiles.length} ${name}  `];
-    return [note(keys.map(key)), note(`${figure(tissue_mm2, 1)} mm² of tissue. Classifiers use the kept tiles; conversion covers all.`)];
+    this.#tiles.forEach((tile) => Object.assign(tile, { colour: tile.classification.color, strength: 1 }));
+    const keys = [...Map.groupBy(this.#tiles, (tile) => tile.classification.name)].map(([name, tiles]) => [swatch(tiles[0].colour), `${tiles.length} ${name}  `]);
+    return [note(keys), note(`${figure(tissue_mm2, 1)} mm² of tissue. Classifiers use the kept tiles; conversion covers all.`)];
   }
 
   change({ flag_at }) {
-    this.tiles.forEach((tile) => Object.assign(tile, { colour: heat(tile.measurements.change / flag_at), flagged: tile.measurements.change > flag_at }));
-    const flagged = this.tiles.filter((tile) => tile.flagged).length;
-    return [ramp("none", "flag"), note(`Haematoxylin structure added, lost or faded. ${flagged} of ${this.tiles.length} tiles are flagged, in red frames.`)];
+    this.#colourBy(({ change }) => change / flag_at);
+    const flagged = this.#tiles.filter((tile) => (tile.isFlagged = tile.measurements.change > flag_at)).length;
+    return [this.#ramp("none", "flag"), note(`Haematoxylin structure added, lost or faded. ${flagged} of ${this.#tiles.length} tiles are flagged, in red frames.`)];
   }
 
-  quality({ mean, poor_share, criteria, labels }) {
-    const explanation = el("div", note("Click a tile to see where its fault lies."));
-    const column = el("select.wide", { ariaLabel: "Criterion" }, Object.keys(mean).map((name) => el("option", `${words(name)}: ${figure(mean[name])}, ${percent(poor_share[name])} poor`, { value: name })));
-    const explain = () => {
-      const scores = this.chosen.measurements;
-      const criterion = criteria.includes(column.value) ? column.value : criteria.toSorted((a, b) => scores[a] - scores[b])[0];
-      const [x, y] = [this.chosen.x + this.chosen.width / 2, this.chosen.y + this.chosen.height / 2].map((um) => Math.floor(um / 0.5));
-      const src = address(`slides/${this.stage.slide.id}/explanation.jpg`, { x, y, criterion });
-      fill(explanation, el("img", { src, alt: "Grad-CAM" }), note(`${words(criterion)} ${figure(scores[criterion])}. Grad-CAM: bright areas count most towards “poor”.`));
-    };
-    column.onchange = () => {
-      this.tiles.forEach((tile) => (tile.colour = heat(tile.measurements[column.value])));
-      if (this.chosen) explain();
+  quality(result) {
+    const faults = result.faults.map((fault) => ({ ...fault, path: new Path2D() }));
+    for (const { outlines, path } of faults) {
+      for (const ring of outlines.features.flatMap((feature) => ringsOf(feature, this.stage.slide))) path.addPath(new Path2D(`M${ring.join("L")}Z`));
+    }
+    const extent = ({ share, mm2 }) => (share === null ? "not assessable" : share ? `${percent(share)} · ${figure(mm2)} mm²` : "none");
+    const options = faults.map((fault) => [fault.criterion, [swatch(fault.colour), el("span.grow", fault.name), extent(fault)]]);
+    const show = () => {
+      const shown = faults.filter(({ criterion }) => ["", criterion].includes(picker.value));
+      const scores = this.#chosen?.measurements ?? {};
+      const [worst] = shown.filter(({ criterion }) => Number.isFinite(scores[criterion])).sort((a, b) => scores[a.criterion] - scores[b.criterion]);
+      this.#outlines = shown;
+      if (worst) this.gradCam.show(this.#chosen, worst, scores[worst.criterion]);
+      else this.gradCam.hide();
+      this.address.set({ criterion: picker.value, tile: this.#chosen && Object.values(centre(this.#chosen)).map(Math.round).join() });
       this.stage.refresh();
     };
-    this.onPoint = ({ x, y }) => {
-      this.chosen = this.tiles.find((tile) => x >= tile.x && x < tile.x + tile.width && y >= tile.y && y < tile.y + tile.height);
-      column.onchange();
+    const picker = segments("Criterion", [["", "All faults"], ...options], faults.find(({ criterion }) => criterion === this.address.get("criterion"))?.criterion ?? "", show);
+    picker.classList.add("listed");
+    this.#onPoint = (point) => {
+      this.#chosen = point && this.#tiles.find((tile) => holds(tile, point));
+      show();
     };
-    column.value = "quality";
-    column.onchange();
-    return [column, ramp("poor", "good"), explanation, labels === "simulated" && note("This model learned from simulated faults.")];
+    this.#onPoint(this.address.numbers("tile", 2).map(([x, y]) => ({ x, y }))[0]);
+    const about = note("Click the tissue to see what the model looked at. ", result.labels === "simulated" && "It learned from simulated faults.");
+    return [result.verdict && el("div", verdictOf({ state: "done", result })), picker, about];
   }
 
   attention({ prediction }) {
-    this.tiles.forEach((tile) => (tile.colour = heat(tile.measurements.attention)));
+    this.form.noteShown();
+    this.#colourBy(({ attention }) => attention);
     const rows = Object.entries(prediction.probabilities).map(([name, value]) => [name === prediction.predicted ? el("b", name) : name, figure(value)]);
-    return [table(["Prediction", "Probability"], rows), ramp("low attention", "high"), note(`From ${prediction.tiles} ${prediction.domain} tiles.`)];
+    return [
+      prediction.outside ? problem(`No prediction: this slide is ${prediction.predicted}.`) : table(["Prediction", "Probability"], rows),
+      prediction.in_sample && problem("The model was trained on this slide, so this is no test of it."),
+      this.#ramp("low attention", "high"),
+      note(`From ${prediction.tiles} ${prediction.domain} tiles.`),
+    ];
   }
 
   #paint(context, onScreen) {
-    context.globalCompositeOperation = "destination-over";
-    for (const tile of this.tiles.filter((tile) => tile.flagged || tile === this.chosen)) {
-      Object.assign(context, { strokeStyle: tile.flagged ? "#e01b0c" : "#1b1d2a", lineWidth: 2 }).strokeRect(...onScreen(tile));
+    context.save();
+    for (const tile of this.#tiles.filter(({ colour }) => colour)) {
+      Object.assign(context, { fillStyle: `rgba(${tile.colour}, ${this.opacity * tile.strength})` }).fillRect(...onScreen(tile));
     }
-    for (const tile of this.tiles) {
-      context.fillStyle = `rgba(${tile.colour}, ${this.opacity})`;
-      context.fillRect(...onScreen(tile));
+    for (const tile of this.#tiles.filter((tile) => tile.isFlagged || tile === this.#chosen)) {
+      Object.assign(context, { strokeStyle: tile.isFlagged ? RED : INK, lineWidth: 2 }).strokeRect(...onScreen(tile));
     }
-    context.globalCompositeOperation = "source-over";
+    const [left, top] = onScreen(scaled(this.stage.bounds, 0));
+    context.transform(1 / this.stage.umPerPx, 0, 0, 1 / this.stage.umPerPx, left, top);
+    for (const { path, colour } of this.#outlines) {
+      Object.assign(context, { fillStyle: `rgba(${colour}, ${this.opacity / 2})` }).fill(path, "evenodd");
+      Object.assign(context, { strokeStyle: `rgba(${colour}, ${2 * this.opacity})`, lineWidth: 2 * this.stage.umPerPx, lineJoin: "round" }).stroke(path);
+    }
+    context.restore();
   }
 }

@@ -1,14 +1,21 @@
-import { json } from "./api.js";
+import { Address } from "./address.js";
+import { json, routesOf } from "./api.js";
 import { Converter } from "./converter.js";
-import { el, fill, note, onKeys, table, toast } from "./dom.js";
+import { ask, el, fill, note, onKeys, segments, table, toast } from "./dom.js";
 import { Overlays } from "./overlays.js";
 import { ReadForm } from "./read-form.js";
-import { askForScale } from "./slide-list.js";
-import { Stage } from "./stage.js";
+import { Ruler } from "./ruler.js";
+import { askForScale } from "./scale.js";
+import { snapshot } from "./snapshot.js";
+import { MAGNIFICATIONS, MODES, Stage } from "./stage.js";
 
+const TOOLS = { pan: "Pan", convert: "Convert", ruler: "Ruler" };
+const HINTS = { pan: "Hold Shift to convert by click or drag.", convert: "Click a field or drag a region.", ruler: "Drag to measure. " };
 const SHORTCUTS = [
+  ["L", "Live conversion"],
   ["O", "Original or generated"],
   ["C", "Convert or pan"],
+  ["R", "Ruler or pan"],
   ["V", "Next way of comparing"],
   ["0", "Fit the slide"],
   ["1 … 5", "2×, 5×, 10×, 20×, 40×"],
@@ -16,61 +23,88 @@ const SHORTCUTS = [
   ["← ↑ ↓ →", "Pan"],
 ];
 
+async function copyLink(address) {
+  address.write();
+  try {
+    await navigator.clipboard.writeText(location.href);
+    toast("The link to this view is copied.");
+  } catch {
+    // Browsers give no clipboard to a page that is neither local nor encrypted.
+    const box = el("input.wide", { value: location.href, readOnly: true, ariaLabel: "Link", onfocus: () => box.select() });
+    await ask("Copy this link", box, { done: "Done" });
+  }
+}
+
+// Places are kept in µm, so the same tissue has other ones at another scale.
+async function changeScale(slide, address) {
+  const changed = await askForScale(slide);
+  if (!changed) return;
+  const factor = changed.mpp / slide.mpp;
+  const times = (key, size, by) => address.numbers(key, size).map((group) => group.map((number) => Number((number * by).toFixed(2)))).join("_");
+  address.set({ x: times("x", 1, factor), y: times("y", 1, factor), mag: times("mag", 1, 1 / factor), fields: times("fields", 4, factor), ruler: times("ruler", 4, factor) });
+  dispatchEvent(new Event("hashchange"));
+}
+
+function listenToKeys(stage, converter, tool, signal) {
+  const zoom = (factor) => () => stage.viewport.zoomBy(factor).applyConstraints();
+  const toggle = (name) => () => tool.choose(tool.value === name ? "pan" : name);
+  const modes = Object.keys(MODES);
+  const converting = converter && {
+    l: () => converter.toggleLive(),
+    o: () => converter.toggleOriginal(),
+    c: toggle("convert"),
+    v: () => converter.compare.choose(modes[(modes.indexOf(stage.mode) + 1) % modes.length]),
+  };
+  const actions = {
+    ...converting,
+    r: toggle("ruler"),
+    0: () => stage.viewport.goHome(),
+    ...Object.fromEntries(MAGNIFICATIONS.map((power, index) => [index + 1, () => stage.magnify(power)])),
+    "+": zoom(1.5),
+    "=": zoom(1.5),
+    "-": zoom(1 / 1.5),
+    arrowleft: () => stage.step(-1, 0),
+    arrowright: () => stage.step(1, 0),
+    arrowup: () => stage.step(0, -1),
+    arrowdown: () => stage.step(0, 1),
+  };
+  onKeys(actions, signal);
+}
+
 export async function slidePage({ main, settings, signal, id, query }) {
   let slide = await json(`slides/${id}`, { signal });
   if (slide.state === "unreadable") throw new Error(slide.problem);
   if (slide.state === "needs_scale") slide = await askForScale(slide);
-  if (!slide) return location.replace("#/");
+  const routes = slide && routesOf(slide, signal);
+  const form = slide && new ReadForm(slide, routes, settings.classes, signal);
+  const isWanted = slide && (!slide.synthetic || (await form.mayShow()));
+  if (signal.aborted) return;
+  if (!isWanted) return location.replace("#/");
   document.querySelector("#title").textContent = slide.name;
 
-  const panel = el("aside");
+  const [panel, address, hint] = [el("aside"), new Address(query, signal), el("span")];
   fill(main, el(".workspace", panel));
-  const stage = new Stage(main.firstChild, slide, signal);
-  const form = slide.synthetic ? null : new ReadForm(slide, settings.classes, signal);
-  const converter = form && new Converter(stage, { mayShow: () => form.mayShowGenerated(), onShown: () => form.refresh() }, signal);
-  const copyLink = async () => {
-    remember();
-    await navigator.clipboard.writeText(location.href);
-    toast("The link to this view is copied.");
-  };
-  const changeScale = async () => (await askForScale(slide)) && location.reload();
+  const stage = new Stage(main.firstChild, slide, routes, address, signal);
+  const tools = Object.entries(TOOLS).filter(([name]) => !(slide.synthetic && name === "convert"));
+  const tool = segments("Tool", tools, "pan", (name) => {
+    stage.element.classList.toggle("tracing", name !== "pan");
+    hint.textContent = slide.synthetic && name === "pan" ? "" : HINTS[name];
+    address.set({ tool: name !== "pan" && name });
+  });
+  tool.choose(tools.find(([name]) => name === address.get("tool"))?.[0] ?? "pan");
+  const overlays = new Overlays(stage, routes, form, settings);
+  const converter = slide.synthetic ? null : new Converter(stage, routes, form, tool);
+  const button = (text, onclick) => el("button.grow", text, { onclick });
+  const about = el(
+    "section.stack",
+    el(".row", button("Snapshot", () => snapshot(stage, settings.notice, overlays.caption)), button("Copy link", () => copyLink(address)), button("Scale…", () => changeScale(slide, address))),
+    el("details.with-keyboard", el("summary", "Keyboard shortcuts"), table([], SHORTCUTS.map(([key, text]) => [el("kbd", key), text]))),
+    note(el("b", slide.name), ` · ${slide.width} × ${slide.height} px at ${slide.mpp.toPrecision(3)} µm/px · weights ${settings.weights.slice(0, 8)}`),
+  );
   fill(
     panel,
-    converter?.element,
-    new Overlays(stage, settings, signal).element,
-    form?.element,
-    el(
-      "section.stack",
-      el(".row", el("button.grow", "Copy link to this view", { onclick: copyLink }), slide.scale_given && el("button", "Scale…", { onclick: changeScale })),
-      el("details", el("summary", "Keyboard shortcuts"), table([], SHORTCUTS.map(([key, text]) => [el("kbd", key), text]))),
-      note(`${slide.width} × ${slide.height} px at ${slide.mpp.toPrecision(3)} µm/px · weights ${settings.weights.slice(0, 8)}`),
-    ),
+    el("div", el("section.stack", tool, note(hint, " ", new Ruler(stage, tool).element)), converter?.element, overlays.element),
+    el("div", !slide.synthetic && form.element, about),
   );
-
-  const remember = () => signal.aborted || history.replaceState(null, "", `#/slide/${id}?${new URLSearchParams(stage.view)}`);
-  const zoom = (factor) => () => stage.viewport.zoomBy(factor).applyConstraints();
-  const modes = ["toggle", "swipe", "side"];
-  onKeys(
-    {
-      o: () => converter?.toggleOriginal(),
-      c: () => converter?.tool.choose(converter.tool.value === "pan" ? "convert" : "pan"),
-      v: () => converter?.compare.choose(modes[(modes.indexOf(stage.mode) + 1) % modes.length]),
-      0: () => stage.viewport.goHome(),
-      ...Object.fromEntries([2, 5, 10, 20, 40].map((power, index) => [index + 1, () => stage.magnify(power)])),
-      "+": zoom(1.5),
-      "=": zoom(1.5),
-      "-": zoom(1 / 1.5),
-      arrowleft: () => stage.step(-1, 0),
-      arrowright: () => stage.step(1, 0),
-      arrowup: () => stage.step(0, -1),
-      arrowdown: () => stage.step(0, 1),
-    },
-    signal,
-  );
-
-  await stage.ready;
-  const [x, y, mag] = ["x", "y", "mag"].map((key) => Number.parseFloat(query.get(key)));
-  if (Number.isFinite(x + y) && mag > 0) stage.view = { x, y, mag };
-  else stage.viewport.goHome(true);
-  stage.viewer.addHandler("animation-finish", remember);
+  listenToKeys(stage, converter, tool, signal);
 }

@@ -1,93 +1,103 @@
-// The slide on screen: pan and zoom, the scale bar, and the ways of comparing. Positions are in µm throughout.
-import { address } from "./api.js";
+// The slide on screen, and the ways of comparing. Positions are in µm throughout.
+// There is one viewport: the left pane of Side by side is a copy of it, and labels are set from what was just drawn.
+import { holds, overlap } from "./boxes.js";
 import { el } from "./dom.js";
+import { FrozenLayer } from "./frozen.js";
 
-const TILE_PX = 512;
-const MAGNIFICATIONS = [2, 5, 10, 20, 40];
+export const MAGNIFICATIONS = [2, 5, 10, 20, 40];
+export const MODES = { toggle: "In place", swipe: "Swipe", side: "Side by side" };
+export const RED = "#e01b0c";
+export const INK = "#1b1d2a";
+const OUTLINE = "#0a84ff";
 const UM_PER_PX_AT_1X = 10;
+const LABEL_ROOM_PX = 116;
+const GESTURES = ["click", "dblClick", "press", "release", "drag", "dragEnd", "scroll", "pinch"];
+const NOTHING = { pieces: [], pending: [], missing: [], flagged: [] };
 
-export function pyramid(path, width, height, query) {
-  const maxLevel = Math.max(Math.ceil(Math.log2(Math.max(width, height) / TILE_PX)), 0);
-  const getTileUrl = (level, x, y) => address(`${path}/${maxLevel - level}/${x}_${y}.jpg`, query);
-  return { width, height, tileSize: TILE_PX, minLevel: 0, maxLevel, getTileUrl };
-}
+export const length = (um) => (um >= 1000 ? `${Number((um / 1000).toPrecision(3))} mm` : `${Number(um.toPrecision(3))} µm`);
 
-export class Stage extends EventTarget {
-  constructor(parent, slide, signal) {
-    super();
-    Object.assign(this, { slide, signal, generated: [], painters: [], mode: "toggle", showsOriginal: false, swipeAt: 0.5 });
-    this.marks = el("canvas.marks");
-    this.syntheticBadge = el(".badge.synthetic", "SYNTHETIC · FFPE-like, generated");
-    this.originalBadge = el(".badge", "Original");
-    this.divider = el(".divider", { hidden: true, title: "Drag to compare" });
-    this.pane = el(".pane.main-pane", el(".canvas"), this.marks, this.originalBadge, this.syntheticBadge, this.divider);
-    this.twinPane = el(".pane", { hidden: true }, el(".canvas"), el(".badge", "Original"));
-    this.scaleBar = el(".floating.scale", el("span"), el("div"));
-    this.readout = el("output", { ariaLabel: "Magnification" });
-    const buttons = MAGNIFICATIONS.map((power) => el("button", `${power}×`, { onclick: () => this.magnify(power) }));
-    const zooms = el(".floating.zooms", el("button", "Fit", { onclick: () => this.viewport.goHome() }), buttons, this.readout);
-    this.element = el(".stage", this.twinPane, this.pane, this.scaleBar, zooms);
-    parent.prepend(this.element);
+export class Stage {
+  painters = []; // each is called for each pane, with its context and `onScreen`
+  generated = null;
+  isGeneratedInView = false;
 
-    this.viewer = this.#open(this.pane, { showNavigator: true, navigatorPosition: "BOTTOM_RIGHT", navigatorWidth: 170, navigatorHeight: 120, navigatorAutoFade: false, navigatorBackground: "#fff", navigatorDisplayRegionColor: "#4b3fb5" });
-    this.viewport = this.viewer.viewport;
-    this.ready = new Promise((resolve) => this.viewer.world.addOnceHandler("add-item", resolve));
-    this.viewer.addHandler("update-viewport", () => this.#paint());
-    this.viewer.addHandler("viewport-change", () => this.#clip());
-    this.divider.onpointerdown = (event) => this.divider.setPointerCapture(event.pointerId);
-    this.divider.onpointermove = (event) => {
-      if (!event.buttons) return;
-      const box = this.pane.getBoundingClientRect();
-      this.swipeAt = Math.min(Math.max((event.clientX - box.left) / box.width, 0.02), 0.98);
-      this.refresh();
-    };
-    this.refresh();
-  }
-
-  #open(pane, options) {
-    const viewer = OpenSeadragon({
-      element: pane.firstChild,
+  constructor(parent, slide, routes, address, signal) {
+    Object.assign(this, { slide, address, signal, showsOriginal: address.get("original") === "1" });
+    this.mode = Object.hasOwn(MODES, address.get("compare")) && !slide.synthetic ? address.get("compare") : "toggle";
+    this.swipeAt = address.numbers("swipe", 1)[0]?.[0] ?? 0.5;
+    this.bounds = { x: 0, y: 0, width: slide.width * slide.mpp, height: slide.height * slide.mpp };
+    this.#build(parent);
+    this.viewer = OpenSeadragon({
+      element: this.pane.firstChild,
       drawer: "canvas",
       showNavigationControl: false,
       animationTime: 0.35,
       zoomPerScroll: 1.35,
-      maxZoomPixelRatio: Math.max(4, (this.slide.mpp / 0.2) * devicePixelRatio),
+      minZoomImageRatio: 0.5,
+      maxZoomPixelRatio: Math.max(4, (slide.mpp / 0.2) * devicePixelRatio),
       preserveImageSizeOnResize: true,
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
-      ...options,
+      showNavigator: true,
+      navigatorPosition: "BOTTOM_RIGHT",
+      navigatorWidth: 150,
+      navigatorHeight: 110,
+      navigatorAutoFade: false,
+      navigatorBackground: "#fff",
+      navigatorDisplayRegionColor: "#4b3fb5",
     });
-    const { id, width, height, mpp, version } = this.slide;
-    viewer.addTiledImage({ tileSource: pyramid(`slides/${id}/tiles`, width, height, { v: version }), width: width * mpp });
+    this.viewport = this.viewer.viewport;
+    this.viewer.world.addOnceHandler("add-item", () => queueMicrotask(() => this.#restoreView()));
+    this.frozen = new FrozenLayer(this, routes);
+    this.viewer.addHandler("update-viewport", () => this.refresh());
     // Its own shortcuts rotate and mirror the slide, which would mislead.
-    viewer.addHandler("canvas-key", (event) => (event.preventDefaultAction = true));
-    this.signal.addEventListener("abort", () => viewer.destroy());
-    return viewer;
+    this.viewer.addHandler("canvas-key", (event) => (event.preventDefaultAction = true));
+    const handlers = GESTURES.map((name) => [`${name}Handler`, this.viewer.innerTracker[`${name}Handler`]]);
+    const twinTracker = new OpenSeadragon.MouseTracker({ element: this.twinPane, ...Object.fromEntries(handlers) });
+    signal.addEventListener("abort", () => [twinTracker, this.viewer].forEach((part) => part.destroy()));
   }
 
-  #openTwin() {
-    this.twin = this.#open(this.twinPane);
-    let leader = this.viewer;
-    const align = (to, from) => to.viewport.zoomTo(from.viewport.getZoom(true), null, true).panTo(from.viewport.getCenter(true), true);
-    for (const [one, other] of [[this.viewer, this.twin], [this.twin, this.viewer]]) {
-      for (const type of ["canvas-press", "canvas-scroll"]) one.addHandler(type, () => (leader = one));
-      one.addHandler("animation-finish", () => leader === one && (align(other, one), (leader = this.viewer)));
-      one.addHandler("update-viewport", () => leader === one && this.mode === "side" && align(other, one));
-    }
-    this.twin.world.addOnceHandler("add-item", () => requestAnimationFrame(() => align(this.twin, this.viewer)));
+  #build(parent) {
+    this.labels = { synthetic: el(".badge.synthetic", { hidden: true }), plain: el(".badge", { hidden: true }) };
+    this.status = el(".badge.status", { role: "status", hidden: true });
+    this.divider = el(".divider", { hidden: true, title: "Drag to compare" });
+    this.pane = el(".pane.main-pane", el(".canvas"), el("canvas.marks"), Object.values(this.labels), this.divider);
+    this.twinPane = el(".pane.twin-pane", { hidden: this.mode !== "side" }, el("canvas.marks"), el(".badge", "Original"));
+    this.scaleBar = el(".floating.scale", el("span"), el("div"));
+    this.readout = el("output", { ariaLabel: "Magnification" });
+    const buttons = MAGNIFICATIONS.map((power) => el("button", `${power}×`, { onclick: () => this.magnify(power) }));
+    const zooms = el(".floating.zooms", el("button", "Fit", { onclick: () => this.viewport.goHome() }), buttons, this.readout);
+    this.element = el(".stage", this.twinPane, this.pane, this.status, this.scaleBar, zooms);
+    parent.prepend(this.element);
+    this.divider.onpointerdown = (event) => this.divider.setPointerCapture(event.pointerId);
+    this.divider.onpointermove = (event) => {
+      if (!event.buttons) return;
+      const { left, width } = this.pane.getBoundingClientRect();
+      this.swipeAt = (event.clientX - left) / width;
+      this.address.setSoon({ swipe: this.swipeAt.toFixed(3) });
+      this.refresh();
+    };
+  }
+
+  #restoreView() {
+    if (this.signal.aborted) return;
+    const [x, y, mag] = ["x", "y", "mag"].map((key) => Number.parseFloat(this.address.get(key)));
+    const reach = (UM_PER_PX_AT_1X / mag) * 100;
+    if (mag > 0 && overlap(this.bounds, { x: x - reach, y: y - reach, width: 2 * reach, height: 2 * reach })) {
+      this.magnify(mag, true);
+      this.viewport.panTo(new OpenSeadragon.Point(x, y), true);
+    } else this.viewport.goHome(true);
+    const remember = () => {
+      const { x, y } = this.viewport.getCenter();
+      const mag = UM_PER_PX_AT_1X * this.viewport.getZoom() * this.viewport.getContainerSize().x;
+      this.address.setSoon({ x: x.toFixed(1), y: y.toFixed(1), mag: mag.toPrecision(4) });
+    };
+    for (const type of ["pan", "zoom", "animation-finish"]) this.viewer.addHandler(type, remember);
+    this.isReady = true;
+    this.refresh();
   }
 
   get umPerPx() {
     return this.viewport.getBounds(true).width / this.viewport.getContainerSize().x;
-  }
-
-  get view() {
-    const { x, y } = this.viewport.getCenter();
-    return { x: x.toFixed(1), y: y.toFixed(1), mag: (UM_PER_PX_AT_1X * this.viewport.getZoom() * this.viewport.getContainerSize().x).toPrecision(4) };
-  }
-
-  set view({ x, y, mag }) {
-    this.magnify(mag, true);
-    this.viewport.panTo(new OpenSeadragon.Point(x, y), true);
   }
 
   magnify(power, immediately = false) {
@@ -99,76 +109,129 @@ export class Stage extends EventTarget {
     this.viewport.panBy(new OpenSeadragon.Point(across * width * 0.3, down * height * 0.3)).applyConstraints();
   }
 
-  // Resolves to the layer, which lies over the frozen slide.
-  addGenerated(tileSource, box) {
-    return new Promise((resolve, reject) => {
-      const success = ({ item }) => {
-        this.generated.push(item);
-        this.refresh();
-        resolve(item);
-      };
-      // Without `preload`, a layer that was hidden while the view moved stays blank when it is shown again.
-      this.viewer.addTiledImage({ tileSource, x: box.x, y: box.y, width: box.width, opacity: 0, preload: true, success, error: reject });
-    });
-  }
-
-  removeGenerated(item) {
-    this.generated = this.generated.filter((other) => other !== item);
-    this.viewer.world.removeItem(item);
-    this.refresh();
-  }
-
   setMode(mode) {
-    Object.assign(this, { mode, showsOriginal: false });
+    this.mode = mode;
     this.twinPane.hidden = mode !== "side";
-    if (mode === "side" && !this.twin) this.#openTwin();
+    this.address.set({ compare: mode !== "toggle" && mode });
+    this.showOriginal(false);
+  }
+
+  showOriginal(shows) {
+    this.showsOriginal = shows;
+    this.address.set({ original: shows });
     this.refresh();
   }
 
-  get showsGenerated() {
-    return this.generated.length > 0 && !this.showsOriginal;
+  // Takes over presses and drags while `wants(event)`. `onTrace(from, to, isOver)` gets nulls if a pinch breaks in.
+  onTrace(wants, onTrace) {
+    let [from, to] = [null, null];
+    const point = (event) => this.viewport.pointFromPixel(event.position, true);
+    this.viewer.addHandler("canvas-press", (event) => (from = to = wants(event) ? point(event) : null));
+    this.viewer.addHandler("canvas-pinch", () => from && onTrace((from = null), null, false));
+    this.viewer.addHandler("canvas-drag", (event) => from && onTrace(from, (to = point(event)), false));
+    this.viewer.addHandler("canvas-release", () => from && onTrace(from, to, true));
+    for (const type of ["canvas-drag", "canvas-drag-end", "canvas-double-click"]) this.viewer.addHandler(type, (event) => (event.preventDefaultAction ||= Boolean(from)));
   }
 
   refresh() {
-    const swiping = this.mode === "swipe" && this.showsGenerated;
-    // The label changes before the pixels do.
-    this.syntheticBadge.hidden = !(this.showsGenerated || this.slide.synthetic);
-    this.originalBadge.hidden = !this.syntheticBadge.hidden && !swiping;
-    this.pane.classList.toggle("swiping", swiping);
-    this.divider.hidden = !swiping;
-    this.divider.style.left = `${100 * this.swipeAt}%`;
-    for (const item of this.generated) item.setOpacity(this.showsGenerated ? 1 : 0);
-    this.#clip();
-    this.#paint();
-    this.dispatchEvent(new Event("change"));
-  }
-
-  #clip() {
-    const view = this.viewport.getBounds(true);
-    for (const item of this.generated) {
-      const size = item.getContentSize();
-      const left = Math.min(Math.max(item.viewportToImageCoordinates(view.x + view.width * this.swipeAt, 0, true).x, 0), size.x);
-      if (this.mode === "swipe") item.setClip(new OpenSeadragon.Rect(left, 0, size.x - left, size.y));
-      else if (item.getClip()) item.setClip(null);
-    }
-  }
-
-  #paint() {
-    const { clientWidth, clientHeight } = this.pane;
-    Object.assign(this.marks, { width: clientWidth * devicePixelRatio, height: clientHeight * devicePixelRatio });
-    const context = this.marks.getContext("2d");
-    context.scale(devicePixelRatio, devicePixelRatio);
+    if (!this.isReady || this.signal.aborted) return;
     const [view, scale] = [this.viewport.getBounds(true), this.umPerPx];
     const onScreen = (box) => {
-      const [left, top, right, bottom] = [box.x - view.x, box.y - view.y, box.x + box.width - view.x, box.y + box.height - view.y].map((edge) => Math.round(edge / scale));
+      const edges = [box.x - view.x, box.y - view.y, box.x + box.width - view.x, box.y + box.height - view.y];
+      const [left, top, right, bottom] = edges.map((edge) => Math.round((edge / scale) * devicePixelRatio) / devicePixelRatio);
       return [left, top, right - left, bottom - top];
     };
-    for (const paint of this.painters) paint(context, onScreen);
+    const looked = this.generated?.look(view, scale);
+    const generated = (!this.showsOriginal && looked) || NOTHING;
+    const missing = this.frozen.missing.filter((box) => overlap(box, view));
+    for (const pane of this.mode === "side" ? [this.twinPane, this.pane] : [this.pane]) {
+      const context = cleared(pane);
+      if (pane === this.twinPane) context.drawImage(this.viewer.drawer.canvas, 0, 0, ...[this.viewport.getContainerSize()].flatMap(({ x, y }) => [x, y]));
+      missing.forEach((box) => markMissing(context, ...onScreen(box)));
+      if (pane === this.pane) this.#paintGenerated(context, onScreen, generated, view, scale);
+      for (const paint of this.painters) paint(context, onScreen);
+    }
+    this.#showStatus(missing, generated);
+    this.#showScale(scale);
+  }
 
+  #paintGenerated(context, onScreen, { pieces, pending, missing, flagged, fillsView }, view, scale) {
+    const { clientWidth, clientHeight } = this.pane;
+    const isSwiping = this.mode === "swipe" && !this.showsOriginal && Boolean(this.generated?.isAllowed && this.generated.isWanted);
+    const left = isSwiping ? Math.round(Math.min(Math.max(this.swipeAt * clientWidth, 12), clientWidth - LABEL_ROOM_PX)) : 0;
+    const isVeiled = this.mode === "side" && !this.showsOriginal;
+    const frame = (box, strokeStyle, lineWidth) => Object.assign(context, { strokeStyle, lineWidth }).strokeRect(...onScreen(box));
+    context.save();
+    context.clip(rectangle(left, 0, clientWidth - left, clientHeight));
+    if (isVeiled) Object.assign(context, { fillStyle: "#3a3d4de0" }).fillRect(0, 0, clientWidth, clientHeight);
+    // The pieces cover the inner half of each stroke, which leaves one outline around them all.
+    if (!fillsView) pieces.forEach(({ box }) => frame(box, OUTLINE, 4));
+    for (const { box, bitmap, of } of pieces) {
+      context.save();
+      if (!holds(box, of)) context.clip(rectangle(...onScreen(box)));
+      context.drawImage(bitmap, ...onScreen(of));
+      context.restore();
+    }
+    missing.forEach((box) => markMissing(context, ...onScreen(box)));
+    flagged.forEach((box) => frame(box, RED, 2));
+    context.setLineDash([6, 4]);
+    pending.forEach((box) => frame(box, OUTLINE, 1));
+    context.restore();
+
+    const uncovered = { x: view.x + left * scale, y: view.y, width: view.width - left * scale, height: view.height };
+    const isSynthetic = (this.isGeneratedInView = this.slide.synthetic || pieces.some(({ box }) => overlap(box, uncovered)));
+    const { synthetic, plain } = this.labels;
+    const extent = fillsView || this.slide.synthetic || isVeiled ? " · FFPE-like, generated" : " inside the blue outline";
+    Object.assign(synthetic, { hidden: !isSynthetic, textContent: `SYNTHETIC${clientWidth - left > 250 ? extent : ""}` });
+    Object.assign(plain, { hidden: isSynthetic && left < LABEL_ROOM_PX - 30, textContent: isVeiled ? "Nothing is converted here" : "Original" });
+    synthetic.style.left = `${left + 10}px`;
+    Object.assign(this.divider, { hidden: !isSwiping }).style.left = `${left}px`;
+  }
+
+  #showStatus(missing, generated) {
+    const [problem] = [missing.length && this.frozen, generated.missing.length && this.generated].filter(Boolean);
+    const waiting = generated.isTooWide ? "Converting the whole slide for this low power…" : generated.isLoading ? "Converting…" : this.frozen.isLoading ? "Loading…" : "";
+    const text = problem ? `The hatched areas did not load. ${problem.problem} Trying again…` : waiting;
+    if (this.status.textContent !== text) Object.assign(this.status, { textContent: text, hidden: !text });
+    this.status.classList.toggle("failing", Boolean(problem));
+  }
+
+  #showScale(scale) {
     const decade = 10 ** Math.floor(Math.log10(130 * scale));
-    const length = decade * ([5, 2].find((step) => step * decade <= 130 * scale) ?? 1);
-    this.scaleBar.firstChild.textContent = length >= 1000 ? `${length / 1000} mm` : `${length} µm`;
-    this.scaleBar.lastChild.style.width = `${length / scale}px`;
+    const um = decade * ([5, 2].find((step) => step * decade <= 130 * scale) ?? 1);
+    this.scaleBar.firstChild.textContent = length(um);
+    this.scaleBar.lastChild.style.width = `${um / scale}px`;
     this.readout.textContent = `${Number((UM_PER_PX_AT_1X / scale).toPrecision(2))}×`;
   }
+}
+
+// The pane's canvas, empty, and to be drawn on in CSS pixels.
+function cleared(pane) {
+  const canvas = pane.querySelector("canvas.marks");
+  const [width, height] = [pane.clientWidth, pane.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+  const context = canvas.getContext("2d");
+  context.reset();
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+function rectangle(...box) {
+  const path = new Path2D();
+  path.rect(...box);
+  return path;
+}
+
+function markMissing(context, ...box) {
+  const { clientWidth, clientHeight } = context.canvas;
+  context.save();
+  context.clip(rectangle(...box));
+  Object.assign(context, { fillStyle: "#d5d7ddb0", strokeStyle: "#5b6475", lineWidth: 2 }).fillRect(...box);
+  context.beginPath();
+  for (let x = 0; x < clientWidth + clientHeight; x += 18) {
+    context.moveTo(x, 0);
+    context.lineTo(x - clientHeight, clientHeight);
+  }
+  context.stroke();
+  context.restore();
 }
