@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 # Training patients who validate instead. Seven of the frozen ones have numbered nuclei, and one of those is lymphoid.
-_VALIDATION = {
+VALIDATION_PATIENTS = {
     *("TCGA-69-7764", "TCGA-EJ-A46H", "TCGA-HC-7209", "TCGA-D3-A2JB", "TCGA-XM-A8RF", "TCGA-ZN-A9VW", "TCGA-S7-A7WO"),
     *("TCGA-KL-8339", "TCGA-AA-A01Q", "TCGA-18-3408", "TCGA-AY-A8YK"),
     *("TCGA-G9-6356", "TCGA-E2-A14V", "TCGA-DW-7838", "TCGA-A2-A04X", "TCGA-49-6743", "granular-cell-tumor"),
@@ -26,7 +26,9 @@ def write_manifest(data: Path, output: Path) -> Path:
                     "path": table.parent / row["path"],
                     "domain": row["domain"],
                     "patient_id": row["patient_id"],
-                    "split": "val" if row["split"] == "train" and row["patient_id"] in _VALIDATION else row["split"],
+                    "split": "val"
+                    if row["split"] == "train" and row["patient_id"] in VALIDATION_PATIENTS
+                    else row["split"],
                     "mpp": 0.5,
                     "nuclei_mask": numbered if numbered and numbered.is_file() else mask,
                 }
