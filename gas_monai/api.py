@@ -129,17 +129,14 @@ def case(
     **shared: Any,
 ) -> list[Record]:
     """Runs all three modules as `gas case` does. Each takes the `shared` settings, such as `bundles` and `device`."""
-    from gas_monai.case_job import CaseJob
-    from gas_monai.jobs.cohort import Cohort
+    from gas_monai.cases.job import CaseJob
 
     mpp = given_scale(mpp, force_mpp)
     generation = Bundle(GENERATION, dataset_dir=inputs, mpp=mpp, weights=weights, lossless=lossless, **shared)
     entries = generation["dataset"]
-    slides = load_frozen_classifier(classifier, encoder, weights, **shared)
-    job = CaseJob(
-        generation["converter"], load_scorer(quality_weights, **shared), slides, output, generation["lossless"]
-    )
-    return Cohort(entries, job).run()
+    slides = load_frozen_classifier(classifier, encoder, weights, quality_weights, **shared)
+    scorer = load_scorer(quality_weights, **shared)
+    return CaseJob(entries, generation["converter"], scorer, slides, output, generation["lossless"]).run()
 
 
 def convert_image(image: Any, mpp: float | None = None, force_mpp: float | None = None, **settings: Any) -> np.ndarray:
@@ -153,9 +150,9 @@ def convert_image(image: Any, mpp: float | None = None, force_mpp: float | None 
 
 def assess_image(
     image: Any, mpp: float | None = None, force_mpp: float | None = None, **settings: Any
-) -> dict[str, float]:
+) -> dict[str, float | None]:
     """The scores by name that `gas assess` would put in summary.csv for such an image."""
-    from gas_monai.assessment.job import score_slide
+    from gas_monai.assessment.slide_scores import score_slide
     from gas_monai.slides.reader import opened
 
     with opened(image, given_scale(mpp, force_mpp)) as slide:
@@ -193,6 +190,7 @@ def load_slide_classifier(
     encoder: str | None = None,
     convert: bool | None = None,
     generator_weights: Location | None = None,
+    quality_weights: Location | None = None,
     **settings: Any,
 ) -> SlideClassifier:
     """Makes features as the classifier's training features were made, unless `convert` says otherwise."""
@@ -205,8 +203,16 @@ def load_slide_classifier(
         "encoder": encoder_for(classifier, encoder),
         "convert": convert,
         "generator_weights": generator_weights,
+        "skip_poor": bool(quality_weights or classifier.origin.get("skip_poor")),
+        "quality_weights": quality_weights,
     }
-    return SlideClassifier(classifier, load_extractor(**settings))
+    extractor = load_extractor(**settings)
+    if (critic := classifier.origin.get("skip_poor")) and critic != extractor.origin(convert)["skip_poor"]:
+        raise GasError(
+            f"The classifier's bags left out what another quality model ({critic[:12]}) called poor. "
+            "Name that one with --quality-weights."
+        )
+    return SlideClassifier(classifier, extractor)
 
 
 def _released_generator(sha256: str | None, bundles: Workspace) -> Path | None:
@@ -218,7 +224,11 @@ def _released_generator(sha256: str | None, bundles: Workspace) -> Path | None:
 
 
 def load_frozen_classifier(
-    weights: Location | None, encoder: str | None = None, generator_weights: Location | None = None, **settings: Any
+    weights: Location | None,
+    encoder: str | None = None,
+    generator_weights: Location | None = None,
+    quality_weights: Location | None = None,
+    **settings: Any,
 ) -> SlideClassifier | None:
     """For slides known to be frozen: they are converted first, unless the classifier learned from frozen ones.
 
@@ -234,4 +244,5 @@ def load_frozen_classifier(
     classifier, convert = support["classifier"], support["convert"]
     if convert is None:
         convert = classifier.saw_generated or classifier.origin["domain"] == "ffpe"
-    return load_slide_classifier(classifier, support["encoder"], convert, generator_weights, **settings)
+    critic = (quality_weights or support["quality_weights"]) if classifier.origin.get("skip_poor") else None
+    return load_slide_classifier(classifier, support["encoder"], convert, generator_weights, critic, **settings)

@@ -1,34 +1,48 @@
 """Quality scores and their Grad-CAM explanations."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from PIL import Image
 
-from gas_monai.assessment.labels import OVERALL
+from gas_monai.assessment.focus import blur_map, focus_score
+from gas_monai.assessment.labels import FOCUS, OVERALL
 from gas_monai.assessment.scores import Scores
+from gas_monai.assessment.verdict import VerdictRules
 from gas_monai.errors import GasError
 from gas_monai.geometry import WORKING_MPP, Region
 from gas_monai.networks.adapter import QualityNetwork
 from gas_monai.runtime.devices import network_map
 from gas_monai.runtime.encoding import BatchRunner, Steps, Transform, batches
 from gas_monai.slides.images import as_pixels
-from gas_monai.slides.maps import heat_colours
 from gas_monai.slides.reader import open_slide
 from gas_monai.slides.tiling import Tiler, Tiling
 
 POOR_BELOW = 0.5
+_COARSE = 1.5  # times the grid's µm/px; a network would take such a scan for a blurred one
+_SURE = 12.0  # a logit beyond which a score in single precision says no more
 _EXPLAINING = threading.Lock()  # a hook on the shared network would see another thread's pass
 
 
+class Judged(NamedTuple):
+    scores: np.ndarray  # (..., columns)
+    maps: np.ndarray  # (..., criteria, patches, patches) bytes: the chance that each patch is poor, out of 255
+
+
 class QualityScorer:
-    """Scores run from 0 to 1, higher is better. `quality` is the worst criterion, unless one has that name."""
+    """Scores run from 0 to 1, higher is better. `quality` is the worst criterion, unless one has that name.
+
+    `focus` is what the weights' card says of that criterion. If `measured`, it is the tile filter's sharpness, at the
+    scan's own scale. If `learned`, it is the network's, and NaN on a coarse scan. Weights from 0.1.0 say nothing, and
+    keep their scores.
+    """
 
     def __init__(
         self,
@@ -42,29 +56,83 @@ class QualityScorer:
         weights_sha256: str = "",
         labels: str = "given",
         edits: str = "",
+        focus: str | None = None,
+        rules: VerdictRules | None = None,
     ) -> None:
         self.tiler, self.weights_sha256, self.labels, self.edits = tiler, weights_sha256, labels, edits
         self.criteria = network.criteria
         self.columns = self.criteria if OVERALL in self.criteria else [*self.criteria, OVERALL]
+        self.rules = (rules or VerdictRules()).for_criteria(self.criteria)
         self.runner = BatchRunner(network, device, precision, Steps(preprocessing, inferer, postprocessing))
+        self._focus = focus if FOCUS in self.criteria else None
+        self._has_maps = type(network).forward is QualityNetwork.forward and network.has_maps
 
-    def score_tiles(self, tiles: Iterable[np.ndarray]) -> np.ndarray:
-        """A row of `columns` for each tile of RGB bytes on the tiler's grid."""
-        scores = self.runner(tiles)
+    def unassessable(self, source_mpp: float) -> list[str]:
+        """The criteria that cannot be judged on a scan of this scale."""
+        is_blind = FOCUS in self.criteria and self._focus != "measured" and source_mpp > _COARSE * self.tiler.mpp
+        return [FOCUS] if is_blind else []
+
+    @torch.inference_mode()
+    def judge(self, tiles: Iterable[np.ndarray], source_mpp: float = WORKING_MPP) -> Judged:
+        """Tiles of RGB bytes on the tiler's grid, from a scan at `source_mpp`."""
+        if not (parts := [self._judge(batch, source_mpp) for batch in batches(tiles, self.runner.batch_size)]):
+            raise GasError("No image was given.")
+        scores, maps = map(np.concatenate, zip(*parts, strict=True))
+        return Judged(
+            scores if OVERALL in self.criteria else np.column_stack([scores, np.fmin.reduce(scores, 1)]), maps
+        )
+
+    def _judge(self, tiles: list[np.ndarray], source_mpp: float) -> Judged:
+        runner, seen = self.runner, list[torch.Tensor]()
+        inputs = runner.steps.inputs(tiles).to(runner.device, runner.dtype)
+
+        def network_with_maps(images: torch.Tensor) -> torch.Tensor:
+            logits = runner.network.logits_by_place(runner.network.frozen_tokens(images))
+            if images is inputs:  # and not what an inferer made of them
+                seen.append((logits[..., 0] - logits[..., 1]).cpu())
+            return logits[:, 0].softmax(2)[..., 1]
+
+        rows = runner.steps.outputs(inputs, network_with_maps if self._has_maps else runner.network)
+        scores = np.stack([np.asarray(row, np.float32) for row in rows])
         if scores.shape[1:] != (len(self.criteria),):
             raise GasError(f"The steps of Assessment's inference.json must give {len(self.criteria)} scores a tile.")
-        return scores if OVERALL in self.criteria else np.column_stack([scores, scores.min(1)])
+        # A map moves with whatever the config did to its tile's score. Without one, the tile is its own patch.
+        poorness = torch.from_numpy(1 - scores).clamp(0, 1).logit().clamp(-_SURE, _SURE)[:, None]
+        if seen:
+            poorness = poorness + seen[0][:, 1:] - seen[0][:, :1].clamp(-_SURE, _SURE)
+        side = math.isqrt(poorness.shape[1])
+        maps = (poorness.sigmoid() * 255).round().byte().mT.unflatten(2, (side, side)).numpy()
+        for tile, row, tile_maps in zip(tiles, scores, maps, strict=True):
+            row[:] = self.with_focus(row, tile, source_mpp)
+            if self._focus == "measured":
+                index = self.criteria.index(FOCUS)
+                tile_maps[index] = blur_map(self.tiler, tile, source_mpp, row[index] < POOR_BELOW, tile_maps[index])
+        maps[:, [self.criteria.index(name) for name in self.unassessable(source_mpp)]] = 0
+        return Judged(scores, maps)
+
+    def with_focus(self, scores: np.ndarray, tile: np.ndarray, source_mpp: float) -> np.ndarray:
+        """The network's scores for a tile, with focus as the product judges it."""
+        scores = np.array(scores)
+        if self._focus == "measured":
+            scores[self.criteria.index(FOCUS)] = focus_score(self.tiler, tile, source_mpp)
+        elif self._focus and self.unassessable(source_mpp):
+            scores[self.criteria.index(FOCUS)] = np.nan
+        return scores
+
+    def is_poor(self, tiles: Iterable[np.ndarray], source_mpp: float) -> list[bool]:
+        counts = [name not in self.unassessable(source_mpp) for name in self.criteria]
+        return list((self.judge(tiles, source_mpp).scores[:, np.flatnonzero(counts)] < POOR_BELOW).any(1))
 
     def score(self, images: Iterable[Any], mpp: float | None = None) -> Scores:
         """A row for each array or PIL image, by default at 0.5 µm/px. A large one gets its tiles' mean, by area."""
         if isinstance(images, Image.Image) or (isinstance(images, np.ndarray) and images.ndim == 3):
             images = [images]
-        owners, areas = list[int](), list[int]()
+        owners, areas, scale = list[int](), list[int](), WORKING_MPP if mpp is None else mpp
 
         def tiles() -> Iterator[np.ndarray]:
             for number, image in enumerate(images):
                 pixels = as_pixels(image)
-                if (scale := WORKING_MPP if mpp is None else mpp) != self.tiler.mpp:
+                if scale != self.tiler.mpp:
                     slide = open_slide(pixels, scale)
                     pixels = slide.read(slide.grid(self.tiler.mpp).bounds, self.tiler.mpp)
                 bounds = Region(0, 0, pixels.shape[1], pixels.shape[0])
@@ -73,7 +141,7 @@ class QualityScorer:
                     areas.append(piece.area)
                     yield pixels[piece.within(bounds)]
 
-        rows = self.score_tiles(tiles())
+        rows = self.judge(tiles(), scale).scores
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         means = np.add.reduceat(rows * np.array(areas)[:, None], starts) / np.add.reduceat(areas, starts)[:, None]
         return Scores.of(means.astype(np.float32), self.columns)
@@ -81,13 +149,13 @@ class QualityScorer:
     def score_images(self, images: Iterable[np.ndarray]) -> np.ndarray:
         return np.asarray(self.score(images), float)
 
-    def score_regions(self, tiling: Tiling, regions: Sequence[Region]) -> Iterator[np.ndarray]:
-        """The rows for a slide's tiles, a batch at a time."""
+    def judge_regions(self, tiling: Tiling, regions: Sequence[Region]) -> Iterator[Judged]:
+        """A slide's tiles, a batch at a time."""
 
-        def score_batch(batch: list[Region]) -> np.ndarray:
-            return self.score_tiles(tiling.slide.read(region, tiling.grid.mpp) for region in batch)
+        def judge_batch(batch: list[Region]) -> Judged:
+            return self.judge((tiling.slide.read(region, tiling.grid.mpp) for region in batch), max(tiling.slide.mpp))
 
-        return network_map(score_batch, batches(regions, self.runner.batch_size))
+        return network_map(judge_batch, batches(regions, self.runner.batch_size))
 
     @cached_property
     def _differentiable(self) -> QualityNetwork:
@@ -113,7 +181,3 @@ class QualityScorer:
         side, tile_px = round(len(heat) ** 0.5), self.tiler.tile_px
         heat = cv2.resize(heat.reshape(side, side), (tile_px, tile_px))[: pixels.shape[0], : pixels.shape[1]]
         return heat / max(float(heat.max()), 1e-12), self.criteria[index]
-
-
-def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    return cv2.addWeighted(pixels, 0.5, np.ascontiguousarray(heat_colours(heat)), 0.5, 0)

@@ -1,8 +1,9 @@
 """The labelled tiles that a quality model trains on or is judged by."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,47 +11,96 @@ import numpy as np
 import torch
 from monai.transforms import Compose, Randomizable
 
-from gas_monai.assessment.faults import FAULTS, FaultSimulator
-from gas_monai.assessment.labels import find_criteria, grades, read_graded
+from gas_monai.assessment.labels import (
+    FAULTS,
+    FOCUS,
+    GOOD,
+    POOR,
+    UNKNOWN,
+    find_criteria,
+    grades,
+    named_criteria,
+    read_graded,
+)
+from gas_monai.assessment.simulator import CELLS, FaultSimulator
+from gas_monai.data.freezing import stain_of
 from gas_monai.data.sampling import random_crop, sample_tiles, spread
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.parallel import thread_map
 from gas_monai.runtime.encoding import Transform
+from gas_monai.runtime.weights import Weights
 from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler
 from gas_monai.tables.inputs import split_for_training
 from gas_monai.tables.manifest import Entry
+from gas_monai.tables.patients import Patients
+
+_STAIN_DONORS = 64
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class _Place:
+    entry: Entry
+    region: Region
+    is_simulated: bool
+
+
 class QualityTiles:
-    """Reads a tile when asked for it, so memory does not grow with the data. A slide's label covers its tiles."""
+    """Reads a tile when asked for it, so memory does not grow with the data. A slide's label covers its tiles.
 
-    def __init__(self, data: "QualityData", entries: Sequence[Entry], stream: int) -> None:
+    Images give `draws` tiles with simulated faults on average, and with `as_graded` also their own tiles.
+    """
+
+    def __init__(
+        self, data: "QualityData", entries: Sequence[Entry], stream: int, draws: int = 0, as_graded: bool = True
+    ) -> None:
         self._data, self._stream = data, stream
-        self._places: list[tuple[Entry, Region]] = []
+        self._places: list[_Place] = []
+        self.in_sample = 0  # rows left out of a test set
+        images = Counter(entry.case_id for entry in entries)
         for entry in entries:
-            if data.simulated_faults or max(grades(entry, data.criteria)) >= 0:
-                self._places += [(entry, region) for region in self._regions(entry)]
-        self.patients = np.array([entry.case_id for entry, _ in self._places])
-        if data.simulated_faults:
-            self.labels = (
-                np.random.default_rng([data.seed, stream]).random((len(self), len(FAULTS)))
-                > data.simulator.fault_chance
-            ).astype(np.int64)
-        else:
-            self.labels = np.array([grades(entry, data.criteria) for entry, _ in self._places], np.int64).reshape(
-                len(self), len(data.criteria)
+            if as_graded and max(grades(entry, data.criteria)) != UNKNOWN:
+                self._places += [_Place(entry, region, False) for region in self._graded_regions(entry)]
+            if draws:  # fewer from a patient with many images, so that a few slides do not set what is normal
+                share = len(entries) / sum(count**0.5 for count in images.values()) / images[entry.case_id] ** 0.5
+                self._places += [
+                    _Place(entry, r, True) for r in self._sound_regions(entry, max(round(draws * share), 1))
+                ]
+        self.patients = np.array([place.entry.case_id for place in self._places])
+        self._known = np.array([self._grades(place) for place in self._places], np.int64).reshape(
+            -1, len(data.criteria)
+        )
+        self._strikes = np.zeros(self._known.shape, bool)
+        if simulated := [index for index, place in enumerate(self._places) if place.is_simulated]:
+            self._strikes[simulated] = data.simulator.draw_faults(
+                len(simulated), np.random.default_rng([data.seed, stream])
             )
+        self.labels = np.where(self._strikes, POOR, self._known)
+        self._frozen = [entry for entry in entries if entry.domain == "frozen"]
 
-    def _regions(self, entry: Entry) -> list[Region]:
+    def _grades(self, place: _Place) -> list[int]:
+        """Faults are drawn on tiles taken to be good, unless a column says otherwise. No frozen one is free of ice."""
+        given = grades(place.entry, self._data.criteria)
+        if place.is_simulated:
+            given = [g if name in place.entry.cells else GOOD for name, g in zip(FAULTS, given, strict=True)]
+            if place.entry.domain == "frozen" and given[0] == GOOD:
+                given[0] = UNKNOWN
+        return given
+
+    def _sound_regions(self, entry: Entry, count: int) -> list[Region]:
         data = self._data
         with data.tiler.open(entry.file, entry.mpp, data.tile_mpp) as slide:
-            if data.simulated_faults:
-                sound = sample_tiles(data.tiler(slide), data.tiles_per_slide, np.random.default_rng(data.seed))
-                return [sound[index % len(sound)].region for index in range(data.simulated_faults)]
+            if slide.is_tile:
+                return [slide.grid(data.tiler.mpp).bounds] * count
+            sound = sample_tiles(data.tiler(slide), data.tiles_per_slide, np.random.default_rng(data.seed))
+            return [sound[index % len(sound)].region for index in range(count)]
+
+    def _graded_regions(self, entry: Entry) -> list[Region]:
+        data = self._data
+        with data.tiler.open(entry.file, entry.mpp, data.tile_mpp) as slide:
             if slide.is_tile:
                 pieces = list(slide.grid(data.tiler.mpp).bounds.split(data.tiler.tile_px))
                 return [piece for piece in pieces if piece.area >= pieces[0].area / 4]
@@ -62,19 +112,35 @@ class QualityTiles:
     def __len__(self) -> int:
         return len(self._places)
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        (entry, region), data = self._places[index], self._data
-        with data.tiler.open(entry.file, entry.mpp, data.tile_mpp) as slide:
-            pixels = slide.read(region, data.tiler.mpp)
-        if data.simulated_faults:
+    def _read(self, entry: Entry, region: Region) -> tuple[np.ndarray, float]:
+        with self._data.tiler.open(entry.file, entry.mpp, self._data.tile_mpp) as slide:
+            return slide.read(region, self._data.tiler.mpp), max(slide.mpp)
+
+    @cached_property
+    def _frozen_stains(self) -> list[np.ndarray]:
+        entries = spread(self._frozen, _STAIN_DONORS)
+        return [stain_of(self._read(entry, self._sound_regions(entry, 1)[0])[0]) for entry in entries]
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """`image`, its scan's `source_mpp`, a `label` for each criterion, and those of its `cells`."""
+        place, data, label = self._places[index], self._data, self.labels[index]
+        pixels, source_mpp = self._read(place.entry, place.region)
+        # A good tile is good all over. Where a poor one's fault lies, only the simulator knows.
+        cells = np.tile(np.where(label == GOOD, GOOD, UNKNOWN)[:, None, None], (CELLS, CELLS))
+        if place.is_simulated:
             rng = np.random.default_rng([data.seed, self._stream, index])
-            crop = random_crop(pixels, round(data.tiler.tile_px * rng.uniform(*data.simulator.zoom)), rng)
-            pixels = data.simulator(resized(crop, data.tiler.tile_px), self.labels[index] == 0, rng)
-        return pixels
+            side = data.tiler.tile_px // (2 if rng.random() < data.simulator.small_chance else 1)
+            crop = random_crop(pixels, round(side * rng.uniform(*data.simulator.zoom)), rng)
+            stain = self._frozen_stains[rng.integers(len(self._frozen_stains))] if self._frozen else None
+            tile, is_frozen = resized(crop, side), place.entry.domain == "frozen"
+            pixels, cells = data.simulator(tile, is_frozen, self._known[index], self._strikes[index], stain, rng)
+            if side < data.tiler.tile_px:  # mirrored to size, as the image will be
+                cells = np.pad(cells[:, ::2, ::2], ((0, 0), (0, CELLS // 2), (0, CELLS // 2)), "symmetric")
+        return {"image": pixels, "source_mpp": source_mpp, "label": label, "cells": cells}
 
 
 class PreparedTiles:
-    """The tiles as a dataset: each one's `image` after `transform`, and its `label` for every criterion."""
+    """The tiles as a dataset, after `transform`."""
 
     def __init__(self, tiles: QualityTiles, transform: Transform) -> None:
         self.tiles, self._transform = tiles, transform
@@ -91,14 +157,13 @@ class PreparedTiles:
         if self.is_random and isinstance(self._transform, Randomizable):
             # A run seeds torch anew in each epoch, so a resumed run draws what an unbroken one would.
             self._transform.set_random_state(int(torch.randint(2**31, ())))
-        images = thread_map(self.tiles.__getitem__, indices)
-        labels = self.tiles.labels[list(indices)]
-        return [self._transform({"image": image, "label": label}) for image, label in zip(images, labels, strict=True)]
+        return [self._transform(item) for item in thread_map(self.tiles.__getitem__, indices)]
 
 
 class QualityData:
-    """With `simulated_faults` above 0, each image gives that many tiles with simulated faults and labels.
+    """With `simulated_faults` above 0, images give that many tiles with simulated faults and labels, on average.
 
+    `learned` names the criteria of the weights being fine-tuned, which need no labels for all of them.
     Without a `dataset_dir` it is empty, so that MONAI can inspect the bundle.
     """
 
@@ -106,7 +171,7 @@ class QualityData:
         self,
         dataset_dir: str | None,
         tiler: Tiler,
-        criteria: Sequence[str] | None = None,
+        criteria: str | Sequence[str] | None = None,
         simulated_faults: int = 0,
         simulator: FaultSimulator | None = None,
         mpp: float | None = None,
@@ -114,30 +179,65 @@ class QualityData:
         tiles_per_slide: int = 64,
         validation_share: float = 0.2,
         seed: int = 0,
+        learned: Sequence[str] | None = None,
     ) -> None:
         self.tiler, self.simulated_faults, self.seed = tiler, simulated_faults, seed
         self.simulator = simulator or FaultSimulator()
         self.tile_mpp, self.tiles_per_slide, self._validation_share = tile_mpp, tiles_per_slide, validation_share
         self._entries = [] if dataset_dir is None else read_graded(dataset_dir, mpp)
-        is_given = not simulated_faults and dataset_dir is not None
-        self.criteria = list(criteria or find_criteria(self._entries)) if is_given else list(FAULTS)
+        self._named, self._learned = named_criteria(criteria) if criteria else None, learned
+        self.criteria = list(learned or self._named or FAULTS)
+        if simulated_faults and self.criteria != list(FAULTS):
+            raise GasError(f"Simulated faults teach {', '.join(FAULTS)}, and no other criteria.")
+        if self._entries and not simulated_faults:
+            self._choose_criteria()
         self.labels = "simulated" if simulated_faults else "given"
+
+    def _choose_criteria(self) -> None:
+        graded = self._named or find_criteria(self._entries)
+        if self._learned:
+            if unknown := [name for name in graded if name not in self._learned]:
+                raise GasError(
+                    f"The starting weights judge {', '.join(self._learned)}, and not {', '.join(unknown)}. "
+                    "Choose columns with --criteria, or train without --weights."
+                )
+            self._entries = [
+                replace(e, cells={k: v for k, v in e.cells.items() if k in graded or k not in self._learned})
+                for e in self._entries
+            ]
+        elif not self._named:
+            self.criteria = [c for c in graded if {POOR, GOOD} <= {grades(e, [c])[0] for e in self._entries}] or graded
+            for name in [name for name in graded if name not in self.criteria]:
+                log.warning("%s is left out, since it needs both good and poor examples.", name)
+
+    @cached_property
+    def rows(self) -> tuple[list[Entry], list[Entry]]:
+        """Those to train on and those to validate on, with their grades as the `label`."""
+        entries = [replace(entry, label=str(grades(entry, self.criteria))) for entry in self._entries]
+        return split_for_training(entries, self._validation_share, self.seed)
 
     @cached_property
     def _training_and_validation(self) -> list[QualityTiles]:
-        entries = (
-            self._entries
-            if self.simulated_faults
-            else [replace(e, label=str(grades(e, self.criteria))) for e in self._entries]
-        )
-        parts = split_for_training(entries, self._validation_share, self.seed)
-        sets = [QualityTiles(self, part, stream) for stream, part in enumerate(parts)]
+        draws, (training, validation) = self.simulated_faults, self.rows
+        sets = [QualityTiles(self, training, 0, draws, not draws), QualityTiles(self, validation, 1, -(-draws // 4))]
         for name, tiles in zip(("training", "validation"), sets, strict=True):
-            for criterion, labels in zip(self.criteria, tiles.labels.T, strict=True):
-                if self._entries and not {0, 1} <= set(labels):
-                    raise GasError(f"The {name} split lacks good or poor examples of {criterion}. It needs both.")
+            lacking = [
+                c for c, labels in zip(self.criteria, tiles.labels.T, strict=True) if not {POOR, GOOD} <= set(labels)
+            ]
+            needs_all = name == "training" and not self._learned
+            if self._entries and lacking and (needs_all or lacking == self.criteria):
+                raise GasError(
+                    f"The {name} split lacks good or poor examples of {', '.join(lacking)}. It needs both, and "
+                    "patients of its own."
+                )
         log.info("Criteria: %s. Tiles: %d to train on, %d to validate on.", ", ".join(self.criteria), *map(len, sets))
         return sets
+
+    @property
+    def teaches_focus(self) -> bool:
+        """Whether people's grades, and not the simulator, say what is out of focus."""
+        is_graded = FOCUS in self.criteria and not self.simulated_faults
+        return is_graded and {POOR, GOOD} <= set(self.training.labels[:, self.criteria.index(FOCUS)])
 
     @property
     def training(self) -> QualityTiles:
@@ -147,11 +247,13 @@ class QualityData:
     def validation(self) -> QualityTiles:
         return self._training_and_validation[1]
 
-    @property
-    def test(self) -> QualityTiles:
-        """The test split; or everything, where the data names no splits."""
+    def test(self, trained: Weights) -> QualityTiles:
+        """The test split, or everything where the data names no splits, less the patients whom the weights know."""
         has_splits = any(entry.split for entry in self._entries)
-        tiles = QualityTiles(self, [entry for entry in self._entries if entry.split == "test" or not has_splits], 2)
+        entries = [entry for entry in self._entries if entry.split == "test" or not has_splits]
+        entries, in_sample = Patients(trained.card).without_known(entries, trained.source)
+        tiles = QualityTiles(self, entries, 2, self.simulated_faults, not self.simulated_faults)
+        tiles.in_sample = in_sample
         if not len(tiles):
             raise GasError(
                 f"There are no test images with labels for {', '.join(self.criteria)}. Check the `split` column."
@@ -162,4 +264,4 @@ class QualityData:
     def class_weights(self) -> list[list[float]]:
         """Weights under which poor and good count equally for each criterion."""
         counts = np.stack([(self.training.labels == grade).sum(0) for grade in (0, 1)], 1)
-        return (counts.mean(1, keepdims=True) / np.maximum(counts, 1)).tolist()  # type: ignore[no-any-return]
+        return np.where(counts.all(1, keepdims=True), counts.mean(1, keepdims=True) / np.maximum(counts, 1), 1).tolist()  # type: ignore[no-any-return]

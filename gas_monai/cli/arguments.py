@@ -105,7 +105,7 @@ def build_parser() -> argparse.ArgumentParser:
     assess = command(
         "assess",
         "api.assess",
-        "score image quality, tile by tile",
+        "outline faults, and say whether to read, rescan or recut",
         *_SLIDES,
         "--weights",
         "--scheduler",
@@ -126,6 +126,7 @@ def build_parser() -> argparse.ArgumentParser:
         *_HARDWARE,
         output="a folder",
     )
+    features.add_argument("--skip-poor", action="store_true", help="leave out the tiles that Assessment calls poor")
     features.add_argument("--generator-weights", "--weights", **_OPTIONS["--generator-weights"])
 
     crossval = command(
@@ -168,6 +169,8 @@ def build_parser() -> argparse.ArgumentParser:
         output="a folder",
     )
     classify.add_argument("--weights", "--classifier", **_OPTIONS["--classifier"])
+    for bagging in (features, classify):
+        bagging.add_argument("--quality-weights", metavar="WEIGHTS", help="leave out the tiles that it calls poor")
 
     compare = command("compare", "report.comparison.compare", "compare two prediction tables for the same slides")
     for name in ("first", "second"):
@@ -178,7 +181,7 @@ def build_parser() -> argparse.ArgumentParser:
     command(
         "case",
         "api.case",
-        "convert, score and classify a slide, with one report",
+        "give each slide's verdict, then convert and classify it, with a report",
         *_SLIDES,
         *_MODELS,
         "--lossless",

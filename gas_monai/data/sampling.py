@@ -43,13 +43,14 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
     return [items[int((index + 0.5) * len(items) / count)] for index in range(count)]
 
 
+def along_z_curve(regions: Sequence[Region]) -> list[Region]:
+    """An order in which every so-manyth tile is spread evenly over the slide; in rows, those could form stripes."""
+    return sorted(regions, key=lambda region: int(f"{region.x:b}", 4) + 2 * int(f"{region.y:b}", 4))
+
+
 def spread_over_slide(regions: Sequence[Region], count: int) -> list[Region]:
-    """At most `count` tiles, row by row, spaced along a Z-order curve; spacing along rows could give stripes."""
-
-    def z_order(region: Region) -> int:
-        return int(f"{region.x:b}", 4) + 2 * int(f"{region.y:b}", 4)
-
-    return sorted(spread(sorted(regions, key=z_order), count), key=lambda region: (region.y, region.x))
+    """At most `count` evenly spread tiles, row by row."""
+    return sorted(spread(along_z_curve(regions), count), key=lambda region: (region.y, region.x))
 
 
 def tile_view(pixels: np.ndarray, tile_px: int, input_px: int) -> np.ndarray:

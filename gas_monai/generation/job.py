@@ -15,7 +15,7 @@ from gas_monai.jobs.records import once, recipe
 from gas_monai.progress import progress_bar
 from gas_monai.runtime.devices import network_map
 from gas_monai.slides.filters import Verdict
-from gas_monai.slides.maps import BLUE, RED, Annotation, heat_map, write_geojson
+from gas_monai.slides.maps import GREEN, GREY, Annotation, heat_map, write_geojson
 from gas_monai.slides.reader import is_plain_image
 from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.slides.writer import BLOCK_PX, TIFF_SUFFIXES, save_png, writing
@@ -115,7 +115,7 @@ def _annotation(report: TileReport) -> Annotation:
     change = report.change
     measurements = {"change": change.score, "added": change.added, "lost": change.lost, "faded": change.faded}
     warning = "Nuclei have faded" if change.faded > MOST_FADING else "Nuclei may have changed"
-    name, colour = (warning, RED) if change.flagged else ("Converted", BLUE)
+    name, colour = (warning, GREEN) if change.flagged else ("Converted", GREY)
     return Annotation(report.region, name, colour, measurements | {"blurred": report.verdict is Verdict.BLURRED})
 
 

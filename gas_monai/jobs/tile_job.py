@@ -12,21 +12,21 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.jobs.records import once, recipe
 from gas_monai.slides.filters import Verdict
-from gas_monai.slides.maps import BLUE, GREEN, ORANGE, RED, OverviewPicture, save_picture_of
+from gas_monai.slides.maps import BLACK, GREY, TISSUE_BLUE, OverviewPicture, save_picture_of
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.tables.manifest import Entry, stem
 
-VERDICT_COLOURS = {Verdict.KEPT: GREEN, Verdict.BLURRED: RED, Verdict.BACKGROUND: ORANGE}
+VERDICT_COLOURS = {Verdict.KEPT: TISSUE_BLUE, Verdict.BLURRED: BLACK, Verdict.BACKGROUND: GREY}
 
 
 def tiling_picture(tiling: Tiling, verdicts: Mapping[Region, Verdict]) -> np.ndarray:
     picture = OverviewPicture(tiling.tissue, tiling.grid)
     for region, verdict in verdicts.items():
-        picture.fill(region, VERDICT_COLOURS[verdict], 0.12 if verdict is Verdict.KEPT else 0.4)
+        picture.fill(region, VERDICT_COLOURS[verdict], 0.08 if verdict is Verdict.KEPT else 0.4)
         picture.frame(region, VERDICT_COLOURS[verdict], 1)
-    picture.outline_tissue(BLUE)
+    picture.outline_tissue(TISSUE_BLUE)
     counts = Counter(verdicts.values())
-    keys = {"tissue outline": BLUE} | {f"{verdict} ({counts[verdict]})": c for verdict, c in VERDICT_COLOURS.items()}
+    keys = {f"{verdict} ({counts[verdict]})": c for verdict, c in VERDICT_COLOURS.items()}
     return picture.with_legend(
         "Tiles kept and dropped. Whatever lies outside the outline was not taken for tissue.", keys
     )

@@ -9,7 +9,7 @@ from typing import Any
 from monailabel.interfaces.tasks.infer_v2 import InferTask
 
 from gas_monai import SYNTHETIC_NOTICE, api
-from gas_monai.assessment.job import POOR_QUALITY, score_slide
+from gas_monai.assessment.slide_scores import POOR_QUALITY, score_slide
 from gas_monai.errors import GasError
 from gas_monai.files import fingerprint
 from gas_monai.geometry import Region, TileGrid
@@ -119,7 +119,7 @@ def build_tasks(
             scorer, mpp, "segmentation", [POOR_QUALITY], "Tiles of poor quality. Research use only."
         ),
     }
-    if model := api.load_frozen_classifier(classifier, encoder, weights, **shared):
+    if model := api.load_frozen_classifier(classifier, encoder, weights, quality_weights, **shared):
         tasks["support"] = SupportTask(
             model, mpp, "segmentation", [HIGH_ATTENTION], "Tiles of high attention. Research use only."
         )

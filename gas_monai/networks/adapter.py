@@ -29,7 +29,11 @@ class QualityNetwork(nn.Module):
 
     Adapters follow each third of the first `depth` blocks (by default all of them). The backbone is not part of the
     state dict: it is loaded by name. `vit` stands in for it in tests and benchmarks of an architecture.
+
+    With `poor_shares`, the projector judges each patch, and a tile is poor where that share of its patches is.
     """
+
+    ranks: Tensor
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class QualityNetwork(nn.Module):
         gamma: float = 0.8,
         pool_patches: bool = False,
         input_px: int = 224,
+        poor_shares: Sequence[float] | None = None,
         vit: Any = None,
     ) -> None:
         super().__init__()
@@ -51,6 +56,7 @@ class QualityNetwork(nn.Module):
             "gamma": gamma,
             "pool_patches": pool_patches,
             "input_px": input_px,
+            "poor_shares": None if poor_shares is None else list(poor_shares),
         }
         self.criteria, self.input_px, self.pool_patches = list(criteria), input_px, pool_patches
         self.vit = load_backbone(backbone, input_px) if vit is None else vit.requires_grad_(False)
@@ -71,6 +77,11 @@ class QualityNetwork(nn.Module):
         self.projector = nn.Sequential(
             nn.Linear(width * (1 + pool_patches), 256), nn.ReLU(), nn.Dropout(0.25), nn.Linear(256, 2 * len(criteria))
         )
+        self.has_maps = poor_shares is not None
+        if poor_shares is not None and (len(poor_shares) != len(criteria) or not all(0 < s <= 1 for s in poor_shares)):
+            raise GasError(f"poor_shares needs a number above 0 and up to 1 for each of {', '.join(criteria)}.")
+        self.patches_a_side: int = self.vit.patch_embed.grid_size[0] if self.has_maps else 1
+        self.register_buffer("ranks", _rank_weights(poor_shares or [1], self.patches_a_side**2), persistent=False)
         self.register_state_dict_post_hook(_leave_out_backbone)
         self.register_load_state_dict_post_hook(_excuse_backbone)
 
@@ -87,15 +98,25 @@ class QualityNetwork(nn.Module):
 
     def logits(self, tokens: Tensor) -> Tensor:
         """(batch, criteria, 2) for the classes (poor, good)."""
+        return self.logits_by_place(tokens)[:, 0]
+
+    def logits_by_place(self, tokens: Tensor) -> Tensor:
+        """(batch, places, criteria, 2): the whole tile, and then each patch row by row if the network has maps."""
         for index, (block, adapter) in enumerate(zip(self.vit.blocks, self.adapters)):  # noqa: B905 - TorchScript
             if index > self.last_frozen:
                 tokens = block(tokens)
             tokens = adapter(tokens)
         tokens = self.vit.norm(tokens)
-        summary = tokens[:, 0]
+        patches = tokens[:, self.prefix_tokens :]
+        judged = patches if self.has_maps else tokens[:, :1]
         if self.pool_patches:
-            summary = torch.cat([summary, tokens[:, self.prefix_tokens :].mean(1)], 1)
-        return self.projector(summary).unflatten(1, (-1, 2))
+            judged = torch.cat([judged, patches.mean(1, keepdim=True).expand_as(judged)], 2)
+        logits = self.projector(judged).unflatten(2, (-1, 2)).float()
+        if not self.has_maps:
+            return logits
+        worst_first = (logits[..., 0] - logits[..., 1]).topk(logits.shape[1], 1)[0]
+        poorness = (worst_first * self.ranks).sum(1, keepdim=True) / 2
+        return torch.cat([torch.stack([poorness, -poorness], 3), logits], 1)
 
     def train(self, mode: bool = True) -> "QualityNetwork":
         super().train(mode)
@@ -105,6 +126,13 @@ class QualityNetwork(nn.Module):
     @torch.jit.unused
     def trainable_parameters(self) -> list[nn.Parameter]:
         return [*self.adapters.parameters(), *self.projector.parameters()]
+
+
+def _rank_weights(shares: Sequence[float], patches: int) -> Tensor:
+    """(ranks, criteria): a mean over the ranks around each share, which trains better than one quantile."""
+    distance = ((torch.arange(patches)[:, None] + 0.5) / patches - torch.tensor(shares)).abs()
+    near = distance <= torch.maximum(torch.tensor(shares) / 2, distance.amin(0))
+    return near / near.sum(0)
 
 
 def _leave_out_backbone(network: nn.Module, state: dict[str, Tensor], prefix: str, metadata: object) -> None:

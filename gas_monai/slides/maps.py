@@ -1,5 +1,6 @@
-"""Values for tiles, drawn over the overview or written as GeoJSON for QuPath."""
+"""Outlines, and values for tiles, drawn over the overview or written as GeoJSON for QuPath."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,16 +12,26 @@ import numpy as np
 from gas_monai.files import write_json
 from gas_monai.geometry import Region, TileGrid
 from gas_monai.slides.marks import is_synthetic
+from gas_monai.slides.reader import Slide
+from gas_monai.slides.resample import resample
 from gas_monai.slides.tissue import Tissue
 from gas_monai.slides.writer import save_png
 
 Colour = tuple[int, int, int]
-RED: Colour = (213, 45, 30)
-GREEN: Colour = (0, 158, 115)
-BLUE: Colour = (0, 114, 178)
-ORANGE: Colour = (230, 159, 0)
+RED: Colour = (213, 45, 30)  # the synthetic mark; never drawn on tissue
+# What is drawn on tissue has colours that H&E lacks, and each means one thing on every map.
+CYAN: Colour = (0, 200, 255)  # ice crystals
+YELLOW: Colour = (255, 225, 0)  # folds
+ORANGE: Colour = (255, 140, 0)  # staining
+BLACK: Colour = (0, 0, 0)  # blur
+GREEN: Colour = (0, 200, 80)  # look here: attention, change or Grad-CAM, the more the stronger
+TISSUE_BLUE: Colour = (0, 114, 178)  # what was taken for tissue, and kept
+GREY: Colour = (140, 140, 140)  # nothing of note
 _PICTURE_PX = (768, 1600)
+_SECTION_PX = 1200
 _LEGEND_PX = 56
+_FLAG_GREEN: Colour = (0, 110, 45)
+_HEAT_OPACITY = 0.7
 
 
 @dataclass(frozen=True)
@@ -31,55 +42,124 @@ class Annotation:
     measurements: Mapping[str, float] = field(default_factory=dict)
 
 
-def heat_colours(values: np.ndarray) -> np.ndarray:
-    """RGB for values from 0 to 1, dark to bright, in the viridis scale, which colour-blind readers can follow."""
-    levels = np.round(np.clip(values, 0, 1) * 255).astype(np.uint8)
-    return cv2.applyColorMap(levels.reshape(-1, 1), cv2.COLORMAP_VIRIDIS)[..., ::-1].reshape(*levels.shape, 3)
+@dataclass(frozen=True)
+class Outline:
+    rings: Sequence[np.ndarray]  # (x, y) points in the grid's pixels, not closed: the outside, and then any holes
+    classification: str
+    colour: Colour
+    measurements: Mapping[str, float] = field(default_factory=dict)
+
+
+def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Green over the pixels, from none where `heat` is 0 to most where it is 1."""
+    opacity = _HEAT_OPACITY * np.clip(heat, 0, 1)[..., None] ** 2
+    return (pixels * (1 - opacity) + np.array(GREEN) * opacity + 0.5).astype(np.uint8)
+
+
+def draw_outlines(pixels: np.ndarray, rings: Sequence[np.ndarray], colour: Colour, thickness: int = 2) -> None:
+    """Lines along rings of (x, y) points, with a light tint inside that leaves the tissue readable."""
+    if points := [np.round((ring - 0.5) * 16).astype(np.int32) for ring in rings]:
+        cv2.addWeighted(cv2.fillPoly(pixels.copy(), points, colour, shift=4), 0.22, pixels, 0.78, 0, pixels)
+        if colour == BLACK:  # which a fold would hide
+            cv2.polylines(pixels, points, True, (255, 255, 255), thickness + 2, cv2.LINE_AA, 4)
+        cv2.polylines(pixels, points, True, colour, thickness, cv2.LINE_AA, 4)
+
+
+def with_scale_bar(pixels: np.ndarray, mpp: float) -> np.ndarray:
+    """A copy with a bar of a round length in its bottom left corner."""
+    marked, (height, width) = pixels.copy(), pixels.shape[:2]
+    micrometres = max(s * 10**p for p in range(6) for s in (1, 2, 5) if s * 10**p <= max(width * mpp / 4, 1))
+    label = f"{micrometres / 1000:g} mm" if micrometres >= 1000 else f"{micrometres} um"
+    length, size = round(micrometres / mpp), max(width / 1000, 0.5)
+    (label_width, label_height), _ = cv2.getTextSize(label, cv2.FONT_HERSHEY_SIMPLEX, size, 1)
+    marked[max(height - label_height - 26, 0) :, : max(length, label_width) + 16] = 255
+    marked[max(height - 12, 0) : height - 6, 8 : 8 + length] = 0
+    cv2.putText(marked, label, (8, height - 18), cv2.FONT_HERSHEY_SIMPLEX, size, BLACK, 1, cv2.LINE_AA)
+    return marked
+
+
+def section_box(tissue: Tissue, mpp: float) -> Region:
+    """The tissue and a margin, in pixels at `mpp`. It may reach beyond the slide."""
+    box = Region(*cv2.boundingRect(tissue.mask.view(np.uint8))).scaled(tissue.mpp / mpp, tissue.mpp / mpp)
+    return box.grown(max(box.width, box.height) // 30)
 
 
 class OverviewPicture:
-    """The slide's overview, to be painted by tile."""
+    """The slide's overview, to be painted. Given the open `slide`, it shows the tissue alone, and sharply."""
 
-    def __init__(self, tissue: Tissue, grid: TileGrid) -> None:
-        longest = max(tissue.mask.shape)
-        zoom = float(np.clip(longest, *_PICTURE_PX)) / longest
-        self._scale = zoom * grid.mpp / tissue.mpp
-        size = [max(round(side * zoom), 1) for side in tissue.mask.shape[::-1]]
-        self.pixels = cv2.resize(tissue.overview, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
-        self._mask = cv2.resize(tissue.mask.view(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+    def __init__(self, tissue: Tissue, grid: TileGrid, slide: Slide | None = None) -> None:
+        self._tissue, self._grid = tissue, grid
+        if slide is None:
+            longest = max(tissue.mask.shape)
+            zoom = float(np.clip(longest, *_PICTURE_PX)) / longest
+            size = [max(round(side * zoom), 1) for side in tissue.mask.shape[::-1]]
+            self.pixels = cv2.resize(
+                tissue.overview, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR
+            )
+            self.mpp, self._box = tissue.mpp / zoom, Region(0, 0, *size)
+        else:
+            whole = section_box(tissue, tissue.mpp)
+            self.mpp = max(max(whole.width, whole.height) * tissue.mpp / _SECTION_PX, grid.mpp)
+            self._box = section_box(tissue, self.mpp).clipped(slide.bounds(self.mpp))
+            self.pixels = _section(tissue, slide, self._box, self.mpp)
 
-    def _corners(self, region: Region) -> list[int]:
-        box = region.scaled(self._scale, self._scale)
-        return [box.x, box.y, box.right, box.bottom]
+    def copy(self) -> "OverviewPicture":
+        other = copy.copy(self)
+        other.pixels = self.pixels.copy()
+        return other
 
-    def fill(self, region: Region, colour: Sequence[int] | np.ndarray, opacity: float = 0.6) -> None:
-        left, top, right, bottom = self._corners(region)
-        patch = self.pixels[top:bottom, left:right]
+    def _place(self, region: Region) -> Region:
+        return region.scaled(*[self._grid.mpp / self.mpp] * 2).clipped(self._box)
+
+    def fill(self, region: Region, colour: Colour, opacity: float) -> None:
+        patch = self.pixels[self._place(region).within(self._box)]
         patch[:] = patch * (1 - opacity) + np.asarray(colour) * opacity
 
+    def heat(self, region: Region, value: float) -> None:
+        patch = self.pixels[self._place(region).within(self._box)]
+        patch[:] = heated(patch, np.array([[value]]))
+
     def frame(self, region: Region, colour: Colour, thickness: int = 2) -> None:
-        left, top, right, bottom = self._corners(region)
-        cv2.rectangle(self.pixels, (left, top), (right - 1, bottom - 1), colour, thickness)
+        rows, columns = self._place(region).within(self._box)
+        cv2.rectangle(self.pixels, (columns.start, rows.start), (columns.stop - 1, rows.stop - 1), colour, thickness)
+
+    def outline(self, rings: Iterable[np.ndarray], colour: Colour) -> None:
+        """`rings` are (x, y) points in the grid's pixels."""
+        scale, corner = self._grid.mpp / self.mpp, (self._box.x, self._box.y)
+        draw_outlines(self.pixels, [ring * scale - corner for ring in rings], colour)
 
     def outline_tissue(self, colour: Colour) -> None:
-        contours, _ = cv2.findContours(self._mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(self.pixels, contours, -1, colour, 2)
+        contours, _ = cv2.findContours(self._tissue.mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        scale, corner = self._tissue.mpp / self.mpp, (self._box.x, self._box.y)
+        cv2.polylines(self.pixels, [((c + 0.5) * scale - corner).astype(np.int32) for c in contours], True, colour, 2)
 
-    def with_legend(self, title: str, keys: Mapping[str, Colour], ramp: tuple[str, str] | None = None) -> np.ndarray:
-        """The picture above a title, an optional colour ramp with its two end labels, and colour keys."""
+    def with_legend(
+        self, title: str, keys: Mapping[str, Colour], ramp: tuple[str, str] | None = None, has_scale: bool = True
+    ) -> np.ndarray:
+        """The picture above a title, an optional heat ramp with its two end labels, and colour keys."""
         height, width = self.pixels.shape[:2]
-        canvas = np.full((height + _LEGEND_PX, max(width, _PICTURE_PX[0]), 3), 255, np.uint8)
-        canvas[:height, :width] = self.pixels
+        canvas = np.full((height + _LEGEND_PX + 24 * len(keys), max(width, _PICTURE_PX[0]), 3), 255, np.uint8)
+        canvas[:height, :width] = with_scale_bar(self.pixels, self.mpp) if has_scale else self.pixels
         draw_text(canvas, title, 8, height + 20)
         x, top = 8, height + 32
         if ramp:
             x = draw_text(canvas, ramp[0], x, top + 13)
-            canvas[top : top + 16, x : x + 160] = heat_colours(np.linspace(0, 1, 160))
+            canvas[top : top + 16, x : x + 160] = heated(np.full((160, 3), 245), np.linspace(0, 1, 160))
             x = draw_text(canvas, ramp[1], x + 168, top + 13) + 16
         for name, colour in keys.items():
+            if x + 22 + cv2.getTextSize(name, cv2.FONT_HERSHEY_SIMPLEX, 0.5, 1)[0][0] > canvas.shape[1]:
+                x, top = 8, top + 24
             canvas[top : top + 16, x : x + 16] = colour
             x = draw_text(canvas, name, x + 22, top + 13) + 10
-        return canvas
+        return canvas[: top + 24]
+
+
+def _section(tissue: Tissue, slide: Slide, box: Region, mpp: float) -> np.ndarray:
+    """From the overview if that has enough detail, since a slide without a pyramid would be decoded again."""
+    if mpp < 0.6 * tissue.mpp:
+        return slide.read(box, mpp).copy()
+    bounds, step = Region(0, 0, *tissue.mask.shape[::-1]), mpp / tissue.mpp
+    return resample(lambda part: tissue.overview[part.within(bounds)], bounds, box, (step, step)).copy()
 
 
 def draw_text(canvas: np.ndarray, text: str, x: int, baseline: int, colour: Colour = (30, 30, 30)) -> int:
@@ -119,35 +199,35 @@ def heat_map(
     limits: tuple[float, float] = (0.0, 1.0),
     flagged: Iterable[Region] = (),
 ) -> np.ndarray:
-    """`values` over the overview, with a legend; `flagged` tiles are framed in red."""
+    """`values` over the overview, with a legend; `flagged` tiles are framed. A blank overview has no scale."""
     picture = OverviewPicture(tissue, grid)
-    scaled = (np.array([*values.values(), 0.0]) - limits[0]) / max(limits[1] - limits[0], 1e-12)
-    for region, colour in zip(values, heat_colours(scaled), strict=False):
-        picture.fill(region, colour)
+    for region, value in values.items():
+        picture.heat(region, (value - limits[0]) / max(limits[1] - limits[0], 1e-12))
     keys = {}
     for region in flagged:
-        picture.frame(region, RED)
-        keys["flagged"] = RED
-    return picture.with_legend(title, keys, ramp=(f"{limits[0]:.3g}", f"{limits[1]:.3g}"))
+        picture.frame(region, _FLAG_GREEN, 3)
+        keys["flagged"] = _FLAG_GREEN
+    return picture.with_legend(title, keys, (f"{limits[0]:.3g}", f"{limits[1]:.3g}"), bool(tissue.mask.any()))
 
 
-def write_geojson(path: Path, grid: TileGrid, annotations: Iterable[Annotation]) -> None:
+def write_geojson(path: Path, grid: TileGrid, annotations: Iterable[Annotation | Outline]) -> None:
     write_json(path, feature_collection(grid, annotations), indent=None)
 
 
-def feature_collection(grid: TileGrid, annotations: Iterable[Annotation]) -> dict[str, Any]:
-    """Rectangles in the source slide's full-resolution pixels, which is how QuPath imports them."""
-    features = [_feature(grid.level0(item.region.clipped(grid.bounds)), item) for item in annotations]
-    return {"type": "FeatureCollection", "features": features}
+def feature_collection(grid: TileGrid, annotations: Iterable[Annotation | Outline]) -> dict[str, Any]:
+    """Polygons in the source slide's full-resolution pixels, which is how QuPath imports them."""
+    return {"type": "FeatureCollection", "features": [_feature(grid, item) for item in annotations]}
 
 
-def _feature(box: Region, annotation: Annotation) -> dict[str, Any]:
+def _feature(grid: TileGrid, item: Annotation | Outline) -> dict[str, Any]:
+    rings = item.rings if isinstance(item, Outline) else [np.array(item.region.clipped(grid.bounds).corners)]
+    closed = [grid.to_qupath([*ring.tolist(), ring[0].tolist()]) for ring in rings]
     return {
         "type": "Feature",
-        "geometry": {"type": "Polygon", "coordinates": [[*box.corners, box.corners[0]]]},
+        "geometry": {"type": "Polygon", "coordinates": closed},
         "properties": {
-            "objectType": "tile",
-            "classification": {"name": annotation.classification, "color": list(annotation.colour)},
-            "measurements": {name: round(float(value), 4) for name, value in annotation.measurements.items()},
+            "objectType": "annotation" if isinstance(item, Outline) else "tile",
+            "classification": {"name": item.classification, "color": list(item.colour)},
+            "measurements": {name: round(float(v), 4) for name, v in item.measurements.items() if not np.isnan(v)},
         },
     }

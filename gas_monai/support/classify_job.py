@@ -12,7 +12,7 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import Region, TileGrid
 from gas_monai.jobs.records import companion_records, once, recipe
 from gas_monai.ownership import SharedFiles
-from gas_monai.slides.maps import BLUE, ORANGE, Annotation, captioned, heat_map, save_picture_of, write_geojson
+from gas_monai.slides.maps import GREEN, GREY, Annotation, captioned, heat_map, save_picture_of, write_geojson
 from gas_monai.slides.reader import Slide
 from gas_monai.slides.resample import resized
 from gas_monai.slides.tiling import Tiler, Tiling
@@ -47,7 +47,7 @@ class AttendedSlide:
         return [
             Annotation(
                 region,
-                *((HIGH_ATTENTION, ORANGE) if value >= _HIGH_SHARE else ("Low attention", BLUE)),
+                *((HIGH_ATTENTION, GREEN) if value >= _HIGH_SHARE else ("Low attention", GREY)),
                 {"attention": value},
             )
             for region, value in values

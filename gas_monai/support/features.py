@@ -37,8 +37,21 @@ class SlideConverter(Protocol):
     def open(self, source: Slide | Tiling) -> SlideConversion: ...
 
 
+class TileCritic(Protocol):
+    """What Support needs of Assessment."""
+
+    tiler: Tiler
+    weights_sha256: str
+    edits: str
+
+    def is_poor(self, tiles: Iterable[np.ndarray], source_mpp: float) -> list[bool]: ...
+
+
 class FeatureExtractor:
-    """Takes a slide through the steps of features.json. With a `converter`, the features are of generated tiles."""
+    """Takes a slide through the steps of features.json. With a `converter`, the features are of generated tiles.
+
+    With a `critic`, tiles that it calls poor as scanned are left out.
+    """
 
     def __init__(
         self,
@@ -54,7 +67,11 @@ class FeatureExtractor:
         device: torch.device | str = "auto",
         precision: str = "auto",
         edits: str = "",
+        critic: TileCritic | None = None,
     ) -> None:
+        if critic and (critic.tiler.mpp, critic.tiler.tile_px) != (tiler.mpp, tiler.tile_px):
+            raise GasError("--skip-poor needs Assessment's tiler and that of features.json to have the same tiles.")
+        self._critic = critic
         self.tiler, self.converter, self.edits = tiler, converter, edits
         self._slide_preprocessing, self._tile_filters = slide_preprocessing, tile_filters
         self.runner = BatchRunner(network, device, precision, Steps(preprocessing, inferer, postprocessing))
@@ -63,6 +80,8 @@ class FeatureExtractor:
     def origin(self, converted: bool, source: Path = Path()) -> dict[str, Any]:
         generator = self.converter.name if converted and self.converter else generator_of(source)
         unusual = {"edits": self.edits, "roi": self.tiler.roi and self.tiler.roi.digest}
+        if self._critic:
+            unusual["skip_poor"] = self._critic.weights_sha256 + self._critic.edits
         return {
             "encoder": self._identity,
             "generator": generator,
@@ -88,16 +107,20 @@ class FeatureExtractor:
         """The features of those tiles that the filters keep. Each comes as scanned, to judge, and as to be encoded."""
         scales = {"source_mpp": max(tiling.slide.mpp), "mpp": tiling.grid.mpp}
         kept = {
-            region: shown
+            region: (scanned, shown)
             for region, scanned, shown in tiles
             if self._tile_filters({"image": scanned, **scales}).get("verdict", Verdict.KEPT) == Verdict.KEPT
         }
-        return dict(zip(kept, self.runner(kept.values()), strict=True)) if kept else {}
+        if kept and self._critic:
+            is_poor = self._critic.is_poor((scanned for scanned, _ in kept.values()), scales["source_mpp"])
+            kept = {region: pair for (region, pair), poor in zip(kept.items(), is_poor, strict=True) if not poor}
+        return dict(zip(kept, self.runner(shown for _, shown in kept.values()), strict=True)) if kept else {}
 
     def collect(self, tiling: Tiling, features: dict[Region, np.ndarray], converted: bool) -> tuple[list[Region], Bag]:
         if not (regions := [region for region in tiling.regions if region in features]):
+            faulty = "of poor quality" if self._critic else "blurred"
             raise GasError(
-                f"{tiling.slide.path}: every tile is background or blurred, so there is nothing to classify."
+                f"{tiling.slide.path}: every tile is background or {faulty}, so there is nothing to classify."
             )
         values = np.stack([features[region] for region in regions])
         if values.ndim != 2:

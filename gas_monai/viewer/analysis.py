@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from cachetools import LRUCache, cached
 
-from gas_monai.assessment.job import score_slide
-from gas_monai.assessment.scorer import QualityScorer, overlay
+from gas_monai.assessment.scorer import QualityScorer
+from gas_monai.assessment.slide_scores import score_slide
 from gas_monai.generation.conversion import Converter
 from gas_monai.generation.job import ConvertJob, companions
 from gas_monai.geometry import WORKING_MPP, Region, TileGrid
 from gas_monai.jobs.tile_job import VERDICT_COLOURS
 from gas_monai.progress import progress_bar
-from gas_monai.slides.maps import Annotation, feature_collection
+from gas_monai.slides.maps import Annotation, feature_collection, heated
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change
 from gas_monai.support.classify_job import SlideClassifier, describe_prediction
 from gas_monai.tables.inputs import entry_for
@@ -116,7 +116,7 @@ class Analysis:
             if not region.area or criterion not in (None, *scorer.criteria):
                 raise NotFound("There is no such tile or criterion.")
             pixels = tiling.read(region).pixels
-            return np.hstack([pixels, overlay(pixels, scorer.grad_cam(pixels, criterion)[0])])
+            return np.hstack([pixels, heated(pixels, scorer.grad_cam(pixels, criterion)[0] ** 0.5)])
 
     @staticmethod
     def _refuse_generated(file: SlideFile) -> None:

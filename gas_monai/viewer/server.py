@@ -87,7 +87,7 @@ def serve(
         api.load_converter(weights, **shared),
         partial(api.load_scorer, quality_weights, **shared),
     )
-    slides = api.load_frozen_classifier(classifier, encoder, weights, **shared)
+    slides = api.load_frozen_classifier(classifier, encoder, weights, quality_weights, **shared)
     with closing(Analysis(library, database.path.parent, converter, load_scorer, slides)) as analysis:
         worklist = Worklist(database, library, analysis)
         routers = [

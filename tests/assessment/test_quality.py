@@ -61,16 +61,27 @@ def test_grad_cam_lights_up_a_fault_in_one_corner(scorer, criterion, turns):
     assert corner > 1.5 * max(others)
 
 
-def test_criteria_are_the_graded_columns_and_a_typo_is_refused():
+def test_criteria_are_the_columns_of_good_and_poor_and_a_typo_is_refused():
     rows = [
-        {"path": f"{n}.png", "site": "lung", "Focus": grade, "folds": ["1", ""][n % 2]}
+        {"path": f"{n}.png", "label": n % 2, "smoker": n % 2, "Focus": grade, "folds": ["1", "N/A"][n % 2]}
         for n, grade in enumerate(["Good", "poor", "god"])
     ]
     entries = read_graded(write_rows("m.csv", rows))
-    assert find_criteria(entries) == ["focus", "folds"]
+    assert find_criteria(entries) == ["focus"]
     assert [grades(entry, ["focus", "folds"]) for entry in entries[:2]] == [[1, 1], [0, -1]]
     with pytest.raises(GasError, match="focus is 'god'"):
         grades(entries[2], ["focus"])
+
+
+@pytest.mark.parametrize("named", ["Folds,smoker", ["folds", "smoker"]])
+def test_ones_and_zeros_are_learned_only_when_named(named):
+    manifest = write_rows("m.csv", [{"path": f"{n}.png", "label": n, "smoker": n, "folds": n} for n in range(2)])
+    assert Bundle(ASSESSMENT, ["train.json"], dataset_dir=manifest, criteria=named)["data"].criteria == [
+        "folds",
+        "smoker",
+    ]
+    with pytest.raises(GasError, match=r"No column says good or poor.*--criteria"):
+        Bundle(ASSESSMENT, ["train.json"], dataset_dir=manifest)["data"]
 
 
 def test_training_on_folders_then_evaluating_and_scoring():
@@ -109,4 +120,4 @@ def test_the_token_cache_keeps_to_its_bound_and_gives_the_same_batches():
     roomy, tight = cache(1.0), cache(0.001)
     for _ in range(2):
         assert torch.allclose(roomy.batch(range(6))[0], tight.batch(range(6))[0], atol=1e-4)
-    assert (len(roomy._tokens), len(tight._tokens)) == (6, 2)
+    assert (len(roomy._held), len(tight._held)) == (6, 2)

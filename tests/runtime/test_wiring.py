@@ -101,7 +101,7 @@ def settings(shared, quick, planted, classifier, monkeypatch):
         (ASSESSMENT, "inference.json"): slide,
         (ASSESSMENT, "evaluate.json"): faults,
         (ASSESSMENT, "train.json"): quick[ASSESSMENT] | faults | {"augment": True, "simulator#fault_chance": 0.5},
-        (SUPPORT, "features.json"): slide | {"encoder": PLANTED_ENCODER, "convert": True},
+        (SUPPORT, "features.json"): slide | {"encoder": PLANTED_ENCODER, "convert": True, "skip_poor": True},
         (SUPPORT, "inference.json"): slide | {"weights": classifier},
         (SUPPORT, "evaluate.json"): {"dataset_dir": planted[0] / "bags", "weights": classifier, "domain": "generated"},
         (SUPPORT, "train.json"): quick[SUPPORT],
