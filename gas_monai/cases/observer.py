@@ -22,6 +22,7 @@ from gas_monai.support.features import FeatureExtractor, SlideConverter
 _OVERVIEW_PX = 1600
 _SHOWN_TILES = 3
 _COMPARED_TILES = 256
+_FIELDS = 24  # of which the report picks two
 Pairs = list[tuple[Region, np.ndarray, np.ndarray]]  # tiles, frozen and generated
 Results = dict[Region, Any]
 
@@ -78,7 +79,12 @@ class Observer:
         # Generated tiles decide nothing, so a sample of them is enough.
         compared = set(spread_over_slide(scored.regions, _COMPARED_TILES))
 
+        fullest = max(map(scored.tissue_share, scored.regions))
+        shown = set(spread_over_slide([r for r in scored.regions if scored.tissue_share(r) > 0.9 * fullest], _FIELDS))
+        self.fields: dict[Region, tuple[np.ndarray, np.ndarray]] = {}
+
         def score(pairs: Pairs) -> dict[Region, list[Judged]]:
+            self.fields |= {region: (frozen.copy(), made.copy()) for region, frozen, made in pairs if region in shown}
             images = [(r, frozen) for r, frozen, _ in pairs] + [(r, made) for r, _, made in pairs if r in compared]
             judged, sides = scorer.judge((image for _, image in images), max(scored.slide.mpp)), defaultdict(list)
             for (region, _), tile in zip(images, map(Judged, *judged), strict=True):

@@ -37,23 +37,19 @@ def write_slide_page(
         faults=faults,
         worst_fields=worst_fields(scores, _WORST_FIELDS),
         overview=_pair(seen.overviews[0][section], seen.overviews[1][section], mpp),
-        fields=[
-            _placed(scores.tiling.grid, region, *conversion.pair_on(scores.tiling, region))
-            for region in _telling_fields(scores, seen.overviews[0], mpp)
-        ],
+        fields=[_placed(scores.tiling.grid, r, *seen.fields[r]) for r in _telling_fields(scores, seen.fields)],
         flagged=[_placed(grid, region, *pair) | {"score": score} for score, region, *pair in seen.flagged],
         **content,
     )
 
 
-def _telling_fields(scores: SlideScores, overview: np.ndarray, mpp: float) -> list[Region]:
-    """Of the tiles that are full of tissue and freest of faults, one that is rich in nuclei and a usual one."""
-    tiling, stain = scores.tiling, haematoxylin(overview)
-    whole, scale = Region(0, 0, *stain.shape[::-1]), tiling.grid.mpp / mpp
-    harm = scores.poor_cells.sum(1) / 256 + [1 - tiling.tissue_share(region) for region in scores.regions]
-    sound = [region for region, value in zip(scores.regions, harm, strict=True) if value <= harm.min() + 0.1]
-    sound.sort(key=lambda region: stain[region.scaled(scale, scale).clipped(whole).within(whole)].sum())
-    return list(dict.fromkeys([sound[len(sound) * 19 // 20], sound[len(sound) // 2]]))
+def _telling_fields(scores: SlideScores, fields: Mapping[Region, tuple[np.ndarray, np.ndarray]]) -> list[Region]:
+    """Of the half with the fewest faults, the richest in nuclei and a usual one."""
+    harm = dict(zip(scores.regions, scores.poor_cells.sum(1).round().tolist(), strict=True))
+    usual_harm = np.median([harm[region] for region in fields])
+    sound = [region for region in scores.regions if region in fields and harm[region] <= usual_harm]
+    sound.sort(key=lambda region: haematoxylin(fields[region][0]).mean())
+    return list(dict.fromkeys([sound[-1], sound[(len(sound) - 1) // 2]]))
 
 
 def _pair(frozen: np.ndarray, generated: np.ndarray, mpp: float) -> dict[str, Any]:

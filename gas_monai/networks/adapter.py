@@ -127,6 +127,14 @@ class QualityNetwork(nn.Module):
     def trainable_parameters(self) -> list[nn.Parameter]:
         return [*self.adapters.parameters(), *self.projector.parameters()]
 
+    @torch.jit.unused
+    def parameter_groups(self, adapter_rate_share: float) -> list[dict[str, Any]]:
+        """Adapters that learn more slowly than the projector stay nearer to the backbone, which knows real tissue."""
+        if adapter_rate_share == 1:
+            return [{"params": self.trainable_parameters()}]
+        adapters = {"params": list(self.adapters.parameters()), "rate_share": adapter_rate_share}
+        return [adapters, {"params": list(self.projector.parameters())}]
+
 
 def _rank_weights(shares: Sequence[float], patches: int) -> Tensor:
     """(ranks, criteria): a mean over the ranks around each share, which trains better than one quantile."""

@@ -45,7 +45,9 @@ class LinearDecay:
     def _set(self, trainer: Any) -> None:
         remaining = 1 - (trainer.state.iteration - 1) / (trainer.state.max_epochs * trainer.state.epoch_length)
         for group in self._optimizer.param_groups:
-            group["lr"] = self._rate * (remaining / self._share if remaining < self._share else 1)
+            group["lr"] = (
+                self._rate * group.get("rate_share", 1) * (remaining / self._share if remaining < self._share else 1)
+            )
 
 
 class KeepBest:
