@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -17,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from gas_monai import api
 from gas_monai.errors import GasError
 from gas_monai.serving import Listener
-from gas_monai.slides.maps import heat_colours
+from gas_monai.slides.maps import GREEN
 from gas_monai.slides.marks import notice_for
 from gas_monai.viewer.analysis import Analysis
 from gas_monai.viewer.assets import STATIC, require_openseadragon
@@ -101,7 +100,7 @@ def serve(
             "notice": notice_for(analysis.weights),
             "has_classifier": bool(slides),
             "max_upload_bytes": MAX_UPLOAD_BYTES,
-            "heat": heat_colours(np.linspace(0, 1, 33)).tolist(),
+            "heat": GREEN,
         }
         log.info("%s/?token=%s", listener.url, token)
         log.info("Open that link. For research use only. Reads are saved in %s.", database.path)
