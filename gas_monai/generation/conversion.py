@@ -171,6 +171,8 @@ class Conversion:
         if self._has_stained_glass:
             green = cv2.blur(cv2.extractChannel(pixels, 1), (5, 5))[region.within(around)]
             weights = np.minimum(weights, self.tiling.section.off_stained_glass(green, region, self.tiling.grid.mpp))
+        if not isinstance(scanned := self.tiling.section.off_black(frozen, region, self.tiling.grid.mpp), int):
+            weights = np.minimum(weights, scanned)
         if not isinstance(weights, int):
             share = weights[active.within(region)].astype(np.float32) / 255
             converted = _blended(frozen[active.within(region)], converted, prediction, share)

@@ -10,27 +10,33 @@ import numpy as np
 
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region, TileGrid
-from gas_monai.slides.colours import DENSITY
+from gas_monai.slides.glass import CLEAR_GLASS, extremes, glass_colour, is_dark_field, texture_of, unscanned_black
+from gas_monai.slides.masks import close, connected_to, disc, erode, grow, large_parts
 from gas_monai.slides.reader import Slide
 from gas_monai.slides.resample import resample
+from gas_monai.slides.stains import Magnifier, ink, other_stain
 
-CLEAR_GLASS = 240.0
 _OVERVIEW_MPP = 8.0
 _OVERVIEW_MAX_PX = 2048
+_LARGEST_FAT_CELL_MM2 = 0.04
+_TORN_PX = 12
 
 
 @dataclass(frozen=True)
 class Tissue:
-    """Where a slide's tissue lies, on an overview at `mpp`."""
+    """Where a slide's tissue lies, on an overview at `mpp`. The mask errs outwards; `filled` says by how much."""
 
     overview: np.ndarray
     mask: np.ndarray
     mpp: float
     glass: tuple[float, float, float]
+    filled: np.ndarray | None = None  # the share of each pixel of the mask that is tissue, where it is not all
+    unscanned: np.ndarray | None = None  # black fill or an eyepiece's surround, where there is any
 
     @property
     def area_mm2(self) -> float:
-        return float(self.mask.sum()) * (self.mpp / 1000) ** 2
+        pixels = self.mask.sum() if self.filled is None else self.filled[self.mask].sum(dtype=float)
+        return float(pixels) * (self.mpp / 1000) ** 2
 
     @property
     def white_balance(self) -> np.ndarray:
@@ -49,8 +55,7 @@ class Tissue:
 
     def feathered(self, region: Region, mpp: float) -> np.ndarray | int:
         """Weights for blending: 255 on tissue, fading to 0 just outside it. One number if it holds everywhere."""
-        step = mpp / self.mpp
-        nearby = self._feather[region.scaled(step, step).grown(3).clipped(self._bounds).within(self._bounds)]
+        nearby = self._nearby(self._feather, region, mpp)
         return int(nearby.flat[0]) if nearby.min() == nearby.max() else self._enlarged(self._feather, region, mpp)
 
     def off_stained_glass(self, green: np.ndarray, region: Region, mpp: float) -> np.ndarray:
@@ -58,14 +63,26 @@ class Tissue:
         darker_by = cv2.subtract(self._enlarged(self._glass_green, region, mpp), green)
         return cv2.addWeighted(darker_by, 10, darker_by, 0, -100)
 
+    def off_black(self, pixels: np.ndarray, region: Region, mpp: float) -> np.ndarray | int:
+        """Weights for blending: 0 on those of the region's `pixels` that are unscanned black, or its grey fringe."""
+        if self.unscanned is None or not self._nearby(self.unscanned, region, mpp).any():
+            return 255
+        darkest, brightest = extremes(pixels)
+        is_black = (brightest - darkest < 16) & (self._enlarged(self.unscanned.view(np.uint8), region, mpp) > 0)
+        return ~is_black * np.uint8(255)
+
     @cached_property
     def has_stained_glass(self) -> bool:
-        """Whether stain has bled into the glass beside the tissue, so that one white balance cannot clear it."""
+        """Whether the glass beside the tissue is stained or shaded, so that one white balance cannot clear it."""
         return bool(self._glass_green[self.mask].min() < self.glass[1] - 8)
 
     @property
     def _bounds(self) -> Region:
         return Region(0, 0, self.mask.shape[1], self.mask.shape[0])
+
+    def _nearby(self, values: np.ndarray, region: Region, mpp: float) -> np.ndarray:
+        step = mpp / self.mpp
+        return values[region.scaled(step, step).grown(3).clipped(self._bounds).within(self._bounds)]
 
     def _enlarged(self, values: np.ndarray, region: Region, mpp: float) -> np.ndarray:
         bounds, step = self._bounds, mpp / self.mpp
@@ -73,17 +90,22 @@ class Tissue:
 
     @cached_property
     def _glass_green(self) -> np.ndarray:
-        """The green of the glass within about 200 µm, or of the slide's glass where there is none."""
-        green, window = cv2.extractChannel(self.overview, 1), (2 * round(200 / self.mpp) + 1,) * 2
-        is_glass = ~self.mask & (_texture(self.overview) <= 1) & (green > 150)
-        total, count = (
-            cv2.boxFilter(values, cv2.CV_32F, window) for values in (green * is_glass, is_glass.view(np.uint8))
-        )
-        return np.minimum((total + 0.01 * self.glass[1]) / (count + 0.01), self.glass[1]).astype(np.uint8)
+        """The green of the nearest glass within about 200 µm, or of the slide's glass where there is none."""
+        green = cv2.extractChannel(self.overview, 1)
+        is_glass = (texture_of(self.overview) <= 1) & (green > 0.5 * self.glass[1])
+        if self.filled is None:  # a tile image, whose mask does not tell
+            darkest, brightest = extremes(cv2.multiply(self.overview, (*(240 / level for level in self.glass), 0)))
+            is_glass &= erode(brightest - darkest < 8, 2)
+        else:
+            is_glass &= ~self.mask
+        nearest = self.glass[1]
+        for radius in (round(200 / self.mpp), 4, 1):
+            nearest = _mean_nearby(green, is_glass, radius, nearest)
+        return np.minimum(nearest, self.glass[1]).astype(np.uint8)
 
     @cached_property
     def _feather(self) -> np.ndarray:
-        return cv2.blur(cv2.dilate(self.mask.view(np.uint8) * 255, _disc(2)), (3, 3))
+        return cv2.blur(cv2.dilate(self.mask.view(np.uint8) * 255, disc(2)), (3, 3))
 
 
 @dataclass(frozen=True)
@@ -93,80 +115,85 @@ class TissueFinder:
     max_hole_mm2: float = 0.1
     closing_um: float = 32.0
     margin_ink_um: float = 150.0
+    least_eosin: float = 0.05
 
     def __call__(self, slide: Slide) -> Tissue:
-        """Refuses a slide that is dark-field or blank. A tile image counts as tissue throughout."""
+        """Refuses a slide that is dark-field, blank or not H&E. A tile image counts as tissue throughout."""
         overview, mpp = slide.thumbnail(_OVERVIEW_MAX_PX, _OVERVIEW_MPP)
-        brightest = overview.max(axis=2)
-        if np.percentile(brightest, 75) < 50 and (brightest > 200).mean() < 0.1:
-            raise GasError(
-                f"{slide.path}: has a dark background, as in fluorescence. Only brightfield H&E is supported."
-            )
-        texture = _texture(overview)
-        glass = _glass_colour(overview, texture)
-        mask = np.ones_like(texture, bool) if slide.is_tile else self._segment(overview, texture, glass, mpp)
+        black = unscanned_black(overview, self.min_area_mm2 * (1000 / mpp) ** 2)
+        texture = texture_of(overview)
+        found = glass_colour(overview, texture <= 1, ~black)
+        if is_dark_field(overview, ~black, found):
+            raise _dark_field_error(slide)
+        glass = found or (CLEAR_GLASS,) * 3
+        magnifier = Magnifier(slide, mpp, tuple(255 / channel for channel in glass))
+        balanced = cv2.multiply(overview, (*magnifier.gain, 0))
+        balanced[black] = 255
+        if glass[1] < 200:
+            texture = texture_of(balanced)
+        stained = self._stained(balanced, texture)
+        if stain := other_stain(balanced, stained, magnifier, self.least_eosin):
+            raise GasError(f"{slide.path}: is not H&E: it has no eosin, and is stained {stain}. Only H&E is supported.")
+        mask, filled = ~black, None
+        if not slide.is_tile:
+            fat = _fat(balanced, stained, mpp, self.saturation / 8)
+            mask &= self._segment(stained | fat, ink(balanced, texture, magnifier), mpp)
+            filled = np.maximum(_filled(balanced, mask), fat)
         if not mask.any():
-            raise GasError(f"{slide.path}: no tissue was found; the slide looks blank. Check the scan.")
-        return Tissue(overview, mask, mpp, glass)
+            blank = GasError(f"{slide.path}: no tissue was found; the slide looks blank. Check the scan.")
+            raise _dark_field_error(slide) if black.mean() > 0.75 else blank
+        return Tissue(overview, mask, mpp, glass, filled, black if black.any() else None)
 
-    def _segment(self, overview: np.ndarray, texture: np.ndarray, glass: tuple[float, ...], mpp: float) -> np.ndarray:
-        balanced = cv2.multiply(overview, (*(255 / channel for channel in glass), 0))
+    def _stained(self, balanced: np.ndarray, texture: np.ndarray) -> np.ndarray:
         saturation = cv2.extractChannel(cv2.cvtColor(balanced, cv2.COLOR_RGB2HSV), 1)
         # A stain on the glass is as pale as fat, but smooth.
-        stained = (cv2.medianBlur(saturation, 3) > 6 * self.saturation) | (
+        return (cv2.medianBlur(saturation, 3) > 6 * self.saturation) | (
             (cv2.blur(saturation, (3, 3)) > self.saturation) & (texture >= 2)
         )
-        ink = _grow(_ink(balanced), 1)
+
+    def _segment(self, stained: np.ndarray, inked: np.ndarray, mpp: float) -> np.ndarray:
         px_per_mm2 = (1000 / mpp) ** 2
-        mask = _close(stained & ~_grow(ink, 1), round(self.closing_um / mpp))
-        mask = _large_parts(mask, self.min_area_mm2 * px_per_mm2)
-        inked = _grow(ink, 2)
+        mask = stained & ~grow(grow(inked, 1), 1)
+        mask = large_parts(close(mask, round(self.closing_um / mpp)), self.min_area_mm2 * px_per_mm2)
+        inked = grow(grow(inked, 1), 2)
         for _ in range(round(self.margin_ink_um / mpp)):  # ink counts only where it touches tissue
-            mask |= inked & _grow(mask, 1)
-        return ~_large_parts(~mask, min(self.max_hole_mm2 * px_per_mm2, mask.sum()))
+            mask |= inked & grow(mask, 1)
+        return ~large_parts(~mask, min(self.max_hole_mm2 * px_per_mm2, mask.sum()))
 
 
-def _texture(overview: np.ndarray) -> np.ndarray:
-    """Mean distance of the green channel, which both stains absorb, from its neighbours."""
-    green = cv2.extractChannel(overview, 1)
-    return cv2.blur(cv2.absdiff(green, cv2.medianBlur(green, 5)), (5, 5))
+def _dark_field_error(slide: Slide) -> GasError:
+    return GasError(f"{slide.path}: has a dark background, as in fluorescence. Only brightfield H&E is supported.")
 
 
-def _glass_colour(overview: np.ndarray, texture: np.ndarray) -> tuple[float, float, float]:
-    """Median of what is smooth, bright and pale. Pure white is usually unscanned, so it counts only if alone."""
-    pixels = overview[texture <= 1]
-    pixels = pixels[:: max(len(pixels) // 100_000, 1)]
-    darkest, brightest = pixels.min(axis=1), pixels.max(axis=1)
-    glassy = (darkest > 150) & (darkest > 0.82 * brightest)
-    share = (texture <= 1).mean() / max(len(pixels), 1)
-    for candidates in (glassy & (darkest < 254), glassy):
-        if candidates.sum() * share > 0.03:
-            red, green, blue = np.median(pixels[candidates], axis=0).tolist()
-            return red, green, blue
-    return CLEAR_GLASS, CLEAR_GLASS, CLEAR_GLASS
+def _fat(balanced: np.ndarray, stained: np.ndarray, mpp: float, strictness: float) -> np.ndarray:
+    """Fat whose walls are too thin to colour a pixel: a mesh of faint pink lines. A scratch encloses nothing."""
+    red, green = (cv2.morphologyEx(cv2.extractChannel(balanced, at), cv2.MORPH_BLACKHAT, disc(2)) for at in (0, 1))
+    dense = grow(erode(stained, 2), 2)
+    walls = (green >= strictness * np.clip(28 / mpp, 2, 4)) & ~dense
+    mesh, radius = grow(walls, 1), max(round(24 / mpp), 1)
+    cells = erode(~large_parts(~(mesh | dense), _LARGEST_FAT_CELL_MM2 * (1000 / mpp) ** 2), 1)
+    cells = large_parts(erode(cells & ~grow(stained, 1), radius), 0.004 * (1000 / mpp) ** 2)
+    if not cells.any():
+        return cells
+    # The outermost cells are often torn open.
+    solid = close(np.pad(connected_to(mesh | cells, cells) & (walls | cells), _TORN_PX), min(round(96 / mpp), _TORN_PX))
+    solid = grow(erode(solid[_TORN_PX:-_TORN_PX, _TORN_PX:-_TORN_PX], radius), radius)
+    count, labels = cv2.connectedComponents(solid.view(np.uint8))
+    in_red, in_green = (np.bincount(labels[walls], darkening[walls], count) for darkening in (red, green))
+    return solid & (in_green > 1.25 * in_red)[labels]
 
 
-def _ink(balanced: np.ndarray) -> np.ndarray:
-    """Colours that no mix of haematoxylin and eosin gives, judged by optical density."""
-    red, green, blue = cv2.split(cv2.LUT(balanced, DENSITY))
-    green_or_blue = (red > 0.15) & ((green < 0.72 * red) | ((green < red) & (blue < 0.33 * green)))
-    black = (red > 0.9) & (np.abs(green - red) < 0.08 * red) & (blue > 0.86 * red)
-    scarlet = (green > 1.3) & (blue > 0.82 * green) & (red < 0.22 * green)
-    return green_or_blue | black | scarlet
+def _filled(balanced: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """A pixel at the edge is as much darker than glass, beside those further in, as it holds tissue."""
+    darkness, core = (255 - cv2.extractChannel(balanced, 1)) * mask, erode(mask, 3)
+    full = _mean_nearby(darkness, core, 5, cv2.dilate(cv2.blur(darkness, (2, 2)), disc(3)))
+    return np.where(core, np.float32(1), np.minimum(darkness / np.maximum(full, 1), 1))
 
 
-def _disc(radius: int) -> np.ndarray:
-    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))
-
-
-def _grow(mask: np.ndarray, radius: int) -> np.ndarray:
-    return cv2.dilate(mask.view(np.uint8), _disc(radius)).view(bool)
-
-
-def _close(mask: np.ndarray, radius: int) -> np.ndarray:
-    return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, _disc(radius)).view(bool)
-
-
-def _large_parts(mask: np.ndarray, min_pixels: float) -> np.ndarray:
-    _, labels, parts, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    return mask & (parts[:, cv2.CC_STAT_AREA] >= min_pixels)[labels]
+def _mean_nearby(values: np.ndarray, known: np.ndarray, radius: int, otherwise: np.ndarray | float) -> np.ndarray:
+    total, count = (
+        cv2.boxFilter(part, cv2.CV_32F, (2 * radius + 1,) * 2, normalize=False)
+        for part in (values * known, known.view(np.uint8))
+    )
+    weight = np.float32(0.01 * (2 * radius + 1) ** 2)
+    return (total + weight * otherwise) / (count + weight)

@@ -72,6 +72,6 @@ def test_the_middle_of_a_focal_stack_is_read_and_the_user_is_told(caplog):
 def test_every_scene_is_converted(gas):
     mirrored = FIRST[:, ::-1]
     gas("convert", write_images("a.ome.tif", (FIRST, 0.5, ""), (mirrored, 0.5, "")), "-o", "a.tiff", "--lossless")
-    assert read_json("a.tiff.json")["tissue_mm2"] == pytest.approx(2 * 0.375 * 0.3, rel=0.12)
+    assert read_json("a.tiff.json")["tissue_mm2"] == pytest.approx(2 * 0.375 * 0.3, rel=0.03)
     changed = np.abs(read_all("a.tiff").astype(int) - read_all("a.ome.tif")).max(2) > 5
     assert changed[:800, :1200].mean() > 0.2 and changed[-800:, -1200:].mean() > 0.2
