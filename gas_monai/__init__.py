@@ -19,6 +19,7 @@ _PUBLIC = {
     "open_slide": "slides.reader",
     "compare": "report.comparison",
     **dict.fromkeys(("convert", "tile", "evaluate", "assess", "features", "crossval", "classify", "case"), "api"),
+    "experiment": "api",
     **dict.fromkeys(("convert_image", "assess_image", "image_features", "load_converter", "load_scorer"), "api"),
 }
 __all__ = list(_PUBLIC)

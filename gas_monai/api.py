@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,6 @@ from gas_monai.bundle import (
 from gas_monai.errors import GasError
 from gas_monai.geometry import given_scale
 from gas_monai.runtime.settings import wiring_digest
-from gas_monai.runtime.store import store_folder
 from gas_monai.tables.inputs import Inputs, list_inputs
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from gas_monai.support.classifier import Classifier
     from gas_monai.support.classify_job import SlideClassifier
     from gas_monai.support.features import FeatureExtractor
-    from gas_monai.tables.manifest import Entry
 
 Location = str | Path
 Record = dict[str, Any]
@@ -91,29 +90,44 @@ def crossval(
     task: str | None = None,
     paper: bool = False,
     bundles: Workspace = None,
+    log_predictions: bool = False,
     **settings: Any,
 ) -> Record:
     """Cross-validates a classifier as `gas crossval` does. `task` is one of the paper's six, or an overlay's path."""
-    from gas_monai.support.training import Rows, cross_validate
+    from gas_monai.support.training import CrossValidation
 
-    configs = ["train.json", *["paper.json"] * paper, *([task_overlay(task, bundles)] if task else [])]
-    whole = Bundle(SUPPORT, configs, bundles, dataset_dir=manifest, **settings)
-    cohort = whole["cohort"]
+    run = CrossValidation(manifest, _training_configs(task, paper, bundles), bundles, settings)
+    return run(Path(output), log_predictions)
 
-    def train_fold(**overrides: Any) -> Path:
-        fold = Bundle(SUPPORT, configs, bundles, dataset_dir=manifest, **settings | overrides)
-        fold.provide("cohort", cohort)  # its bags are read once
-        return fold.run()
 
-    def test_fold(weights: Path, entries: list[Entry]) -> Rows:
-        test = Bundle(SUPPORT, _EVALUATION, bundles, weights=weights, output_dir=weights, device=str(whole["device"]))
-        test.provide("cohort", cohort)
-        test.provide("dataset::entries", tuple(entries))
-        test["evaluator"].run()
-        return test["rows"]
+def experiment(
+    manifest: Location,
+    output: Location,
+    task: str | None = None,
+    paper: bool = False,
+    bundles: Workspace = None,
+    train_on: str | None = None,
+    hold_out: Sequence[str] | str = (),
+    fold_by_cohort: bool = False,
+    positive: str | None = None,
+    convert: bool = True,
+    features_dir: Location | None = None,
+    mpp: float | None = None,
+    force_mpp: float | None = None,
+    **settings: Any,
+) -> Record:
+    """Makes bags, cross-validates and tests as `gas experiment` does, and returns the figures of its report."""
+    from gas_monai.support.experiment import Plan, run_experiment
 
-    store = Path(whole["tracking_dir"] or store_folder(whole["bundle_root"]))
-    return cross_validate(cohort, whole.config, Path(output), train_fold, test_fold, store)
+    plan = Plan(train_on, [hold_out] if isinstance(hold_out, str) else hold_out, fold_by_cohort, positive, convert)
+    configs, bags = _training_configs(task, paper, bundles), Path(features_dir) if features_dir else None
+    return run_experiment(
+        Path(manifest), Path(output), plan, configs, bundles, bags, given_scale(mpp, force_mpp), settings
+    )
+
+
+def _training_configs(task: str | None, paper: bool, bundles: Workspace) -> list[str]:
+    return ["train.json", *["paper.json"] * paper, *([task_overlay(task, bundles)] if task else [])]
 
 
 def case(
@@ -193,10 +207,10 @@ def load_slide_classifier(
     quality_weights: Location | None = None,
     **settings: Any,
 ) -> SlideClassifier:
-    """Makes features as the classifier's training features were made, unless `convert` says otherwise."""
+    """Converts frozen slides first unless the classifier learned from frozen ones, or `convert` says otherwise."""
     from gas_monai.support.classify_job import SlideClassifier, encoder_for
 
-    convert = bool(generator_weights or classifier.saw_generated) if convert is None else convert
+    convert = bool(generator_weights or classifier.expects_conversion) if convert is None else convert
     if convert and generator_weights is None:
         generator_weights = _released_generator(classifier.origin.get("generator"), settings.get("bundles"))
     settings |= {
@@ -242,7 +256,6 @@ def load_frozen_classifier(
             raise GasError("--encoder makes a classifier's features, but there is none. Name one with --classifier.")
         return None
     classifier, convert = support["classifier"], support["convert"]
-    if convert is None:
-        convert = classifier.saw_generated or classifier.origin["domain"] == "ffpe"
+    convert = classifier.expects_conversion if convert is None else convert
     critic = (quality_weights or support["quality_weights"]) if classifier.origin.get("skip_poor") else None
     return load_slide_classifier(classifier, support["encoder"], convert, generator_weights, critic, **settings)

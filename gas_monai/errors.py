@@ -9,6 +9,10 @@ class MissingScaleError(GasError):
     """A slide whose µm/px is neither in its header nor given."""
 
 
+class OtherRunError(GasError):
+    """An output folder that holds a run of other data or settings."""
+
+
 def expected_cause(error: BaseException) -> BaseException | None:
     """The GasError or OSError behind `error`, which MONAI's config parser and transforms wrap."""
     link: BaseException | None = error

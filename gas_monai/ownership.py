@@ -23,7 +23,6 @@ _RELEASED = {
     "features": (("bags.csv",), "**/*.features.json", _FIRST_FORMAT),
     "crossval": (("predictions*.csv",), "crossval.json", _FIRST_FORMAT),
     "test": (("predictions*.csv",), "summary.html", b"<title>Classifier evaluation"),
-    "metrics": (("metrics.csv",), "*.html", _PAGE),
     "demo": (("before-after.png",), "ffpe-like.tiff.json", _FIRST_FORMAT),
     "summary": (("summary.*",), "summary.html", _PAGE),
     "comparison": (("comparison.*",), "comparison.html", _PAGE),

@@ -124,7 +124,7 @@ class CaseJob:
             if self.classifier and extractor and seen.encoding:
                 encoded = seen.encoding.tiling
                 regions, bag = extractor.collect(encoded, seen.encoding.finish(), bool(extractor.converter))
-                prediction = self.classifier.classifier(bag, slide.path)
+                prediction = self.classifier.classifier(bag, slide.path, entry)
                 attended = AttendedSlide(prediction, regions, encoded.grid, encoded.tissue)
                 write_geojson(paths["attention"], encoded.grid, attended.annotations())
                 results["prediction"] = describe_prediction(attended.prediction, self.classifier.classifier, bag)

@@ -30,9 +30,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--convert": {"action": "store_true", "help": "convert frozen tiles first, in memory, with the shipped generator"},
     "--classifier": {"metavar": "WEIGHTS", "help": "a `gas crossval` folder, or one trained classifier"},
     "--encoder": {"help": "a timm model, uni, clam-resnet50, or NAME@FILE for local weights"},
+    "--skip-poor": {"action": "store_true", "help": "leave out the tiles that Assessment calls poor"},
+    "--positive": {"metavar": "LABEL", "help": "the positive class (default: the later in the alphabet)"},
     "--host": {"help": "the address to listen on (default 127.0.0.1)"},
     "--public-url": {"metavar": "URL", "help": "the address at which a TLS proxy offers this server"},
-    "manifest": {"type": Path, "metavar": "MANIFEST", "help": "a CSV file with a row for each slide"},
+    "manifest": {"type": Path, "metavar": "MANIFEST", "help": "a CSV or Excel file with a row for each slide"},
 }
 _SLIDES = ("inputs", "--mpp", "--roi")
 _MODELS = ("--weights", "--quality-weights", "--classifier", "--encoder")
@@ -126,7 +128,7 @@ def build_parser() -> argparse.ArgumentParser:
         *_HARDWARE,
         output="a folder",
     )
-    features.add_argument("--skip-poor", action="store_true", help="leave out the tiles that Assessment calls poor")
+    features.add_argument("--skip-poor", **_OPTIONS["--skip-poor"])
     features.add_argument("--generator-weights", "--weights", **_OPTIONS["--generator-weights"])
 
     crossval = command(
@@ -141,21 +143,45 @@ def build_parser() -> argparse.ArgumentParser:
         "--features", dest="features_dir", type=Path, metavar="DIR", help="bags named <slide_id>.h5 or .pt"
     )
     crossval.add_argument(
-        "--task", help="margin, sentinel_node, thyroid, breast, breast_invasion, lung, or a JSON overlay"
+        "--train-on", "--train_on", choices=["frozen", "generated", "ffpe"], help="the domain, if there are several"
     )
     crossval.add_argument(
-        "--train-on", choices=["frozen", "generated", "ffpe"], help="the domain, if there are several"
+        "--log-predictions", action="store_true", help="send predictions.csv, with its ids, to MLflow"
     )
-    crossval.add_argument(
-        "--single-branch", dest="multi_branch", action="store_false", help="one attention for all classes"
+
+    experiment = command(
+        "experiment",
+        "api.experiment",
+        "make bags, cross-validate and test at each centre, frozen beside generated and FFPE",
+        *("manifest", "--mpp", "--encoder", "--skip-poor", "--scheduler", "--positive", *_HARDWARE),
+        output="a folder",
     )
-    crossval.add_argument("--paper", action="store_true", help="CLAM's own recipe: one bag a step")
-    for name, meaning in (
-        ("folds", "if the manifest has none (default 5)"),
-        ("epochs", "at most"),
-        ("seed", "default 0"),
-    ):
-        crossval.add_argument(f"--{name}", type=int, metavar="N", help=meaning)
+    experiment.add_argument(
+        "--train-on",
+        choices=["ffpe", "own"],
+        help="one classifier of FFPE for all domains (default, if there is FFPE), or one for each domain",
+    )
+    experiment.add_argument("--hold-out", nargs="+", action="extend", metavar="COHORT", help="centres to test on only")
+    experiment.add_argument("--fold-by-cohort", action="store_true", help="make each remaining centre a fold")
+    experiment.add_argument("--generator-weights", metavar="WEIGHTS", help="a generator in place of the shipped one")
+    experiment.add_argument("--no-convert", dest="convert", action="store_false", help="make no generated slides")
+    experiment.add_argument(
+        "--features", dest="features_dir", type=Path, metavar="DIR", help="the folder of bags (default: OUT/bags)"
+    )
+    for training in (crossval, experiment):
+        training.add_argument(
+            "--task", help="margin, sentinel_node, thyroid, breast, breast_invasion, lung, or a JSON overlay"
+        )
+        training.add_argument(
+            "--single-branch", dest="multi_branch", action="store_false", help="one attention for all classes"
+        )
+        training.add_argument("--paper", action="store_true", help="CLAM's own recipe: one bag a step")
+        for name, meaning in (
+            ("folds", "if the manifest has none (default 5)"),
+            ("epochs", "at most"),
+            ("seed", "default 0"),
+        ):
+            training.add_argument(f"--{name}", type=int, metavar="N", help=meaning)
 
     classify = command(
         "classify",
@@ -169,6 +195,7 @@ def build_parser() -> argparse.ArgumentParser:
         output="a folder",
     )
     classify.add_argument("--weights", "--classifier", **_OPTIONS["--classifier"])
+    classify.add_argument("--no-convert", dest="convert", action="store_false", help="for FFPE slides given by name")
     for bagging in (features, classify):
         bagging.add_argument("--quality-weights", metavar="WEIGHTS", help="leave out the tiles that it calls poor")
 
@@ -176,7 +203,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name in ("first", "second"):
         compare.add_argument(name, type=Path, metavar=name.upper(), help="a predictions.csv")
     compare.add_argument("-o", "--output", type=Path, metavar="OUT", help="a folder (default: comparison)")
-    compare.add_argument("--positive", metavar="LABEL", help="the positive class (default: the later in the alphabet)")
+    compare.add_argument("--positive", **_OPTIONS["--positive"])
 
     command(
         "case",
@@ -218,7 +245,7 @@ def build_parser() -> argparse.ArgumentParser:
     label.add_argument("studies", type=Path, metavar="DIR", help="a folder of slides")
     label.add_argument("--port", type=int, metavar="N", help="default 8000")
 
-    command("check", "cli.check.check", "validate a manifest and count what is in it", "manifest")
+    command("check", "cli.check.check", "validate a manifest and count what is in it", "manifest", "--mpp")
     init = command("init", "cli.workspace.init", "copy the bundles to a workspace")
     init.add_argument("folder", type=Path, metavar="DIR")
     command("doctor", "cli.doctor.doctor", "say which readers, devices and weights are usable")

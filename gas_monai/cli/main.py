@@ -10,9 +10,9 @@ from gas_monai.console import run
 from gas_monai.geometry import ForcedMpp
 from gas_monai.startup import import_quickly, start_decoder
 
-_ENCODE_TILES = {"evaluate", "assess", "features", "classify", "case"}
+_ENCODE_TILES = {"evaluate", "experiment", "assess", "features", "classify", "case"}
 _RUN_BUNDLES = {"demo", "convert", "crossval", "serve", "launch", "build_study", *_ENCODE_TILES}
-_RUN_ENGINES = {"crossval", "evaluate"}
+_RUN_ENGINES = {"crossval", "evaluate", "experiment"}
 _RUN_NO_BUNDLE = {"check", "compare"}
 
 

@@ -54,8 +54,9 @@ def write_bag(path: Path, bag: Bag) -> None:
     content = io.BytesIO()
     with h5py.File(content, "w") as file:
         file.attrs.update(gas_format=BAG_FORMAT, gas_origin=json.dumps(bag.origin))
-        coords = file.create_dataset("coords", data=bag.coords)
-        coords.attrs.update(patch_level=0, patch_size=bag.tile_px_level0, patch_size_level0=bag.tile_px_level0)
+        if bag.coords is not None:  # tile images have no place on a slide
+            coords = file.create_dataset("coords", data=bag.coords)
+            coords.attrs.update(patch_level=0, patch_size=bag.tile_px_level0, patch_size_level0=bag.tile_px_level0)
         if bag.features.size:
             file.create_dataset("features", data=bag.features)
     write_bytes(path, content.getbuffer())

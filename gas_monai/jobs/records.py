@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from gas_monai.slides.tissue import TissueFinder
 from gas_monai.tables.manifest import Entry, stem
 
 RECORD_FORMAT = 2
+Source = Path | Sequence[Path]  # a file, or the tile images of one slide
 
 
 def recipe(entry: Entry, tiler: Tiler, edits: str, **settings: Any) -> dict[str, Any]:
@@ -28,16 +29,17 @@ def recipe(entry: Entry, tiler: Tiler, edits: str, **settings: Any) -> dict[str,
 
     `edits` is the hash of an edited pipeline, which covers the parts that have no settings to list.
     """
-    if not entry.file.is_file():
-        raise GasError(f"{entry.file}: no such file.")
+    files = entry.tiles or [entry.file]
+    if missing := [file for file in files if not file.is_file()]:
+        raise GasError(f"{missing[0]}: no such file.")
     grid = {"mpp": tiler.mpp, "tile_px": tiler.tile_px, "min_coverage": tiler.min_coverage}
     parts = {"tissue_finder": tiler.tissue_finder, "tile_filter": tiler.tile_filter}
     thresholds = {name: asdict(part) for name, part in parts.items() if type(part) in (TissueFinder, TileFilter)}  # type: ignore[call-overload]
     forced = {"mpp_forced": True} if isinstance(entry.mpp, ForcedMpp) else {}
     content = {
         "version": __version__,
-        "source": entry.file.name,
-        "source_fingerprint": fingerprint(entry.file),
+        "source": entry.name if entry.tiles else entry.file.name,
+        "source_fingerprint": _joined([fingerprint(file) for file in files]),
         "settings": {"mpp_given": entry.mpp, **forced, **grid, **thresholds, **settings},
         "edits": edits or None,
         "roi": tiler.roi.digest if tiler.roi else None,
@@ -46,7 +48,7 @@ def recipe(entry: Entry, tiler: Tiler, edits: str, **settings: Any) -> dict[str,
 
 
 def once(
-    source: Path,
+    source: Source,
     record_path: Path,
     made_from: Mapping[str, Any],
     outputs: Sequence[Path],
@@ -91,6 +93,15 @@ def companion_records(folder: Path, suffix: str, **alike: Any) -> dict[Path, dic
     }
 
 
+def noted(source: Source, record_path: Path, name: str) -> dict[str, Any]:
+    """What an earlier run noted under `name` about this very scan."""
+    record = read_record(record_path)
+    with suppress(OSError):  # the job will say that it is missing
+        if name in record and record.get("source_identity", [None])[0] == _identity(source)[0]:
+            return dict(record[name])
+    return {}
+
+
 def was_made_from(file: Path, source: Path) -> bool:
     return source.is_file() and any(
         _is_same_source(record.get("source_identity"), _identity(source))
@@ -101,9 +112,10 @@ def was_made_from(file: Path, source: Path) -> bool:
 class _Replacement:
     """One run of a job on one slide, and what it may replace."""
 
-    def __init__(self, source: Path, record_path: Path, record: dict[str, Any], outputs: Sequence[Path]) -> None:
-        self._source, self._record_path, self._record, self._outputs = source, record_path, record, outputs
-        self._stem, self._identity = _stem_of(record_path), _identity(source)
+    def __init__(self, source: Source, record_path: Path, record: dict[str, Any], outputs: Sequence[Path]) -> None:
+        self._record_path, self._record, self._outputs = record_path, record, outputs
+        self._source = source if isinstance(source, Path) else source[0]
+        self._stem, self._identity = _stem_of(record_path), _identity(source, _stem_of(record_path))
         self._ledger = Ledger(record_path.parent, self._stem.casefold())
         self._superseded: set[Path] = set()
         earlier = record.get("source_identity", self._identity)[0]
@@ -182,16 +194,20 @@ def _stem_of(record_path: Path) -> str:
     return stem(record_path.with_suffix(""))
 
 
-def _identity(source: Path) -> list[str]:
+def _identity(source: Source, pool_name: str = "") -> list[str]:
     """Its content, which a move keeps, and its place, which a rescan keeps. Neither gives away a folder's name.
 
     The third is the place as 0.1.0 recorded it, which a new folder could inherit from a deleted one.
     """
-    folder = source.parent.stat()
-    places = (
-        f"{folder.st_dev}:{folder.st_ino}:{name}" for name in (source.parent.resolve() / source.name, source.name)
-    )
-    return [fingerprint(source, with_time=False), *(hashlib.sha256(os.fsencode(p)).hexdigest() for p in places)]
+    files = [source] if isinstance(source, Path) else source
+    folder, name = files[0].parent.resolve(), source.name if isinstance(source, Path) else pool_name
+    places = (f"{folder.stat().st_dev}:{folder.stat().st_ino}:{place}" for place in (folder / name, name))
+    content = _joined([fingerprint(file, with_time=False) for file in files])
+    return [content, *(hashlib.sha256(os.fsencode(place)).hexdigest() for place in places)]
+
+
+def _joined(fingerprints: Sequence[str]) -> str:
+    return fingerprints[0] if len(fingerprints) == 1 else hashlib.sha256("".join(fingerprints).encode()).hexdigest()
 
 
 def _is_same_source(recorded: Sequence[str] | None, identity: Sequence[str]) -> bool:

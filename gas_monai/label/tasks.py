@@ -95,11 +95,13 @@ class SupportTask(_SlideTask):
         return attended.grid, attended
 
     def answer(self, prepared: Any, grid: TileGrid, region: Region) -> Answer:
-        probabilities = dict(zip(prepared.prediction.classes, prepared.prediction.probabilities.tolist(), strict=True))
+        prediction = prepared.prediction
         return self.annotated(
             grid,
             (item for item in prepared.annotations() if item.region.clipped(region).area),
-            probabilities=probabilities,
+            predicted=prediction.predicted,
+            in_sample=prediction.in_sample,
+            probabilities=dict(zip(prediction.classes, prediction.probabilities.tolist(), strict=True)),
         )
 
 

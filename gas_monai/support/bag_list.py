@@ -9,12 +9,12 @@ from gas_monai.files import read_record
 from gas_monai.ownership import records_listing
 from gas_monai.slides.marks import is_synthetic
 from gas_monai.tables.manifest import Entry, stem
+from gas_monai.tables.patients import SCAN_DIGITS
 from gas_monai.tables.table import Table, read_table, write_table
 
 BAG_LIST, GENERATED, RECORD = "bags.csv", "generated", ".features.json"
 _OF_THE_SLIDE = ("slide_id", "case_id", "label", "split", "fold", "cohort")  # the same for its frozen and generated bag
 _COLUMNS = ("slide_id", "case_id", "domain", "label", "split", "fold", "features", "cohort", "scan")
-_SCAN_DIGITS = 12
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _scan(entry: Entry, record: Mapping[str, Any]) -> str:
 
 def _digits(fingerprint: str | None) -> str:
     """After a letter, so that no spreadsheet takes them for a number."""
-    return f"s{fingerprint[:_SCAN_DIGITS]}" if fingerprint else ""
+    return f"s{fingerprint[:SCAN_DIGITS]}" if fingerprint else ""
 
 
 def _differ(one: str, other: str) -> bool:

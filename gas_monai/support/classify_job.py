@@ -1,7 +1,9 @@
 """`gas classify`: probabilities for each slide or bag, with its attention as a map, GeoJSON and the top tiles."""
 
+import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ import numpy as np
 from gas_monai.data.bags import Bag, read_bag
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region, TileGrid
-from gas_monai.jobs.records import companion_records, once, recipe
+from gas_monai.jobs.pooling import pool_tiles
+from gas_monai.jobs.records import Source, companion_records, noted, once, recipe
 from gas_monai.ownership import SharedFiles
 from gas_monai.slides.maps import GREEN, GREY, Annotation, captioned, heat_map, save_picture_of, write_geojson
 from gas_monai.slides.reader import Slide
@@ -19,14 +22,19 @@ from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.tissue import Tissue
 from gas_monai.support.classifier import Classifier, SlidePrediction
 from gas_monai.support.features import FeatureExtractor
+from gas_monai.support.generators import generators_patients
 from gas_monai.tables.inputs import BAG_SUFFIXES
 from gas_monai.tables.manifest import Entry, stem
-from gas_monai.tables.predictions import Prediction, write_predictions
+from gas_monai.tables.patients import Patients, marks_of
+from gas_monai.tables.predictions import Prediction, table_paths, write_tables
 
 HIGH_ATTENTION = "High attention"
 _HIGH_SHARE = 0.5  # of the slide's highest
 _TOP_TILES = 8
 _RECORD = ".prediction.json"
+_ROW = ("slide_id", "case_id", "fold", "label", "cohort", "domain")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class AttendedSlide:
     tissue: Tissue
 
     def heat_map(self) -> np.ndarray:
-        title = f"Attention for {self.prediction.predicted}, relative to the highest (research use only)"
+        title = f"Attention for {self.prediction.likeliest}, relative to the highest (research use only)"
         return heat_map(
             self.tissue, self.grid, dict(zip(self.regions, self.prediction.relative_attention, strict=True)), title
         )
@@ -69,7 +77,9 @@ def describe_prediction(prediction: SlidePrediction, classifier: Classifier, bag
         "probabilities": dict(zip(prediction.classes, prediction.probabilities.tolist(), strict=True)),
         "tiles": len(bag.features),
         "domain": "generated" if bag.origin.get("generator") else "unconverted",
-        "models": len(classifier.networks),
+        "models": prediction.models,
+        "in_sample": prediction.in_sample,
+        "outside": prediction.outside,
     }
 
 
@@ -80,10 +90,12 @@ class SlideClassifier:
         self.classifier, self.extractor = classifier, extractor
         classifier.require_origin(extractor.origin(converted=True), "The slide")
 
-    def __call__(self, source: Slide | Tiling, converted: bool) -> tuple[AttendedSlide, Bag]:
+    def __call__(
+        self, source: Slide | Tiling, converted: bool, entry: Entry | None = None
+    ) -> tuple[AttendedSlide, Bag]:
         tiling = self.extractor.tile(source)
         regions, bag = self.extractor(tiling, converted)
-        return AttendedSlide(self.classifier(bag, tiling.slide.path), regions, tiling.grid, tiling.tissue), bag
+        return AttendedSlide(self.classifier(bag, tiling.slide.path, entry), regions, tiling.grid, tiling.tissue), bag
 
 
 def encoder_for(classifier: Classifier, named: str | None) -> str:
@@ -98,9 +110,34 @@ def _bag_path(entry: Entry) -> Path | None:
     return entry.features or (entry.path if entry.path and entry.path.suffix.lower() in BAG_SUFFIXES else None)
 
 
-def _row(record: Mapping[str, Any]) -> dict[str, str]:
+def _row(record: Mapping[str, Any]) -> Prediction:
     name = record["row"].get("slide_id") or stem(Path(record["source"]))
-    return {"case_id": name, "fold": "", "label": "", **record["row"], "slide_id": name}
+    row = {"case_id": name, "fold": "", "label": "", **record["row"], "slide_id": name}
+    if record["domain"] == "generated":
+        row["domain"] = "generated"
+    flags = {
+        "in_sample": record.get("in_sample", False),
+        "generator_saw": record.get("generator_saw", False),
+        "outside_experience": record.get("outside", False),
+    }
+    return Prediction(**row, probabilities=list(record["probabilities"].values()), **flags)
+
+
+def rows_to_classify(entries: Sequence[Entry], classifier: Classifier) -> list[Entry]:
+    """Pools tile images, and of a list of bags in several domains keeps those that the classifier takes."""
+    entries = pool_tiles(entries)
+    if len({entry.domain for entry in entries if entry.features}) < 2:
+        return entries
+    kept = [entry for entry in entries if not entry.features or classifier.takes(entry.domain)] or entries
+    if left_out := len(entries) - len(kept):
+        log.info("It learned from %s slides, so %d other bags are left out.", classifier.origin["domain"], left_out)
+    stems = Counter(stem(entry.features) for entry in kept if entry.features)
+    return [
+        replace(entry, name=f"{stem(entry.features)}.generated")
+        if entry.features and entry.domain == "generated" and stems[stem(entry.features)] > 1
+        else entry
+        for entry in kept
+    ]
 
 
 def has_slides(entries: Sequence[Entry]) -> bool:
@@ -116,15 +153,18 @@ class ClassifyJob:
         self.classifier, self.slides, self.folder = classifier, slides, Path(output).absolute()
         self._has_roi = roi is not None
         self._model = {"weights_sha256": classifier.weights_sha256, "classifier_edits": classifier.edits or None}
-        self._table = SharedFiles("classify", [self.folder / "predictions.csv"])
+        self._table = SharedFiles("classify", table_paths(self.folder))
 
     def outputs(self, entry: Entry) -> list[Path]:
         ends = (_RECORD, ".attention.png", ".attention.geojson", ".top-tiles.png")
-        return [self.folder / (stem(_bag_path(entry) or entry.file) + end) for end in ends]
+        return [self.folder / ((entry.name or stem(_bag_path(entry) or entry.file)) + end) for end in ends]
 
     def __call__(self, entry: Entry) -> dict[str, Any]:
         record, *maps = self.outputs(entry)
         bag_path = _bag_path(entry)
+        source: Source = bag_path or entry.tiles or entry.file
+        row = {**noted(source, record, "row"), **entry.stated(*_ROW)}
+        entry = replace(entry, cells=row | dict(entry.cells), **row)
         if bag_path:
             if self._has_roi:
                 raise GasError(f"{bag_path}: is a bag, and --roi limits slides. Give it to `gas features` instead.")
@@ -132,27 +172,44 @@ class ClassifyJob:
         else:
             assert self.slides
             extractor = self.slides.extractor
-            origin = extractor.origin(extractor.converts(entry), entry.file)
-            made_from = recipe(entry, extractor.tiler, extractor.edits, precision=extractor.runner.precision) | origin
+            made_from = recipe(entry, extractor.tiler, extractor.edits, precision=extractor.runner.precision)
+            made_from |= extractor.origin(extractor.converts(entry), entry.file)
 
         def work() -> Mapping[str, Any]:
-            return self._classify_bag(bag_path, *maps[:2]) if bag_path else self._classify_slide(entry, *maps)
+            if bag_path:
+                return self._classify_bag(entry, bag_path, read_bag(bag_path), *maps[:2])
+            return self._classify_slide(entry, *maps)
 
-        row = entry.stated("slide_id", "case_id", "fold", "label")
-        return once(bag_path or entry.file, record, made_from | self._model, maps, work, row=row)
+        # A corrected patient changes which models may predict, and whether the generator saw them.
+        made_from |= {**self._model, "members": self.classifier.members_for(entry), "patient": row.get("case_id")}
+        return once(source, record, made_from, maps, work, row=row)
 
     def _classify_slide(self, entry: Entry, picture: Path, geojson: Path, top_tiles: Path) -> dict[str, Any]:
         assert self.slides
-        with self.slides.extractor.tiler.open(entry.file, entry.mpp) as slide:
-            attended, bag = self.slides(slide, self.slides.extractor.converts(entry))
+        extractor = self.slides.extractor
+        if entry.tiles:
+            return self._classify_bag(
+                entry, entry.file, extractor.pooled(entry, extractor.converts(entry)), picture, geojson
+            )
+        with extractor.tiler.open(entry.file, entry.mpp) as slide:
+            attended, bag = self.slides(slide, extractor.converts(entry), entry)
             save_picture_of(entry.file, top_tiles, attended.top_tiles(slide))
-        return self._write_maps(entry.file, attended, bag, picture, geojson)
+        _write_maps(entry.file, attended, picture, geojson)
+        return self._described(entry, entry.file, attended.prediction, bag)
 
-    def _classify_bag(self, path: Path, picture: Path, geojson: Path) -> dict[str, Any]:
-        bag = read_bag(path)
-        prediction = self.classifier(bag, path)
+    def _described(self, entry: Entry, source: Path, prediction: SlidePrediction, bag: Bag) -> dict[str, Any]:
+        generator, converter = bag.origin.get("generator", ""), self.slides and self.slides.extractor.converter
+        seen: Patients = (
+            converter.patients
+            if converter and converter.name == generator
+            else generators_patients(source.parent, generator)
+        )
+        return describe_prediction(prediction, self.classifier, bag) | {"generator_saw": seen.include(marks_of(entry))}
+
+    def _classify_bag(self, entry: Entry, path: Path, bag: Bag, picture: Path, geojson: Path) -> dict[str, Any]:
+        prediction = self.classifier(bag, path, entry)
         if bag.coords is None or not bag.tile_px_level0:
-            return describe_prediction(prediction, self.classifier, bag)
+            return self._described(entry, path, prediction, bag)
         # Without the slide, the map is drawn on a blank overview, in level-0 pixels.
         side = bag.tile_px_level0
         regions = [Region(x, y, side, side) for x, y in bag.coords.tolist()]
@@ -161,24 +218,28 @@ class ClassifyJob:
         blank = np.full((round(height / scale) + 1, round(width / scale) + 1, 3), 255, np.uint8)
         tissue = Tissue(blank, blank[..., 0] == 0, scale, (255, 255, 255))
         grid = TileGrid(Region(0, 0, width, height), 1, (1, 1), side)
-        return self._write_maps(path, AttendedSlide(prediction, regions, grid, tissue), bag, picture, geojson)
-
-    def _write_maps(
-        self, source: Path, attended: AttendedSlide, bag: Bag, picture: Path, geojson: Path
-    ) -> dict[str, Any]:
-        save_picture_of(source, picture, attended.heat_map())
-        write_geojson(geojson, attended.grid, attended.annotations())
-        return describe_prediction(attended.prediction, self.classifier, bag)
+        _write_maps(path, AttendedSlide(prediction, regions, grid, tissue), picture, geojson)
+        return self._described(entry, path, prediction, bag)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         chances = ", ".join(f"{name} {value:.3f}" for name, value in record["probabilities"].items())
-        tiles = f"{record['tiles']} {record['domain']} tiles"
-        return f"{entry.slide_id}: {record['predicted']} ({chances}), from {tiles}. Research use only."
+        verdict = record["predicted"] if record["outside"] else f"{record['predicted']} ({chances})"
+        cautions = {
+            " In-sample: the classifier learned from this patient.": record["in_sample"],
+            " Only the fold that held this patient out was used.": record["models"] < len(self.classifier.networks),
+            " The generator learned from this patient.": record["generator_saw"],
+        }
+        said = "".join(text for text, applies in cautions.items() if applies)
+        return f"{entry.slide_id}: {verdict}, from {record['tiles']} {record['domain']} tiles.{said} Research use only."
 
     def finish(self, done: object) -> None:
         with self._table.replacing():
-            records = companion_records(self.folder, _RECORD, **self._model).values()
-            rows = (
-                Prediction(**_row(record), probabilities=list(record["probabilities"].values())) for record in records
-            )
-            write_predictions(self.folder / "predictions.csv", self.classifier.classes, rows)
+            rows = [_row(record) for record in companion_records(self.folder, _RECORD, **self._model).values()]
+            write_tables(self.folder, self.classifier.classes, rows)
+        if in_sample := sum(row.in_sample for row in rows):
+            log.warning("%d of the %d rows in predictions.csv are marked in_sample.", in_sample, len(rows))
+
+
+def _write_maps(source: Path, attended: AttendedSlide, picture: Path, geojson: Path) -> None:
+    save_picture_of(source, picture, attended.heat_map())
+    write_geojson(geojson, attended.grid, attended.annotations())

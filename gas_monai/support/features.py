@@ -22,6 +22,7 @@ from gas_monai.slides.reader import Slide
 from gas_monai.slides.tiling import Tiler, Tiling
 from gas_monai.slides.writer import BLOCK_PX
 from gas_monai.tables.manifest import Entry
+from gas_monai.tables.patients import Patients
 
 
 class SlideConversion(Protocol):
@@ -33,6 +34,7 @@ class SlideConverter(Protocol):
     """What Support needs of Generation, which its config passes in."""
 
     name: str
+    patients: Patients
 
     def open(self, source: Slide | Tiling) -> SlideConversion: ...
 
@@ -45,6 +47,13 @@ class TileCritic(Protocol):
     edits: str
 
     def is_poor(self, tiles: Iterable[np.ndarray], source_mpp: float) -> list[bool]: ...
+
+
+def _in_blocks(regions: Iterable[Region]) -> list[list[Region]]:
+    blocks: defaultdict[Region, list[Region]] = defaultdict(list)
+    for region in regions:
+        blocks[Region(region.x, region.y, 1, 1).aligned(BLOCK_PX)].append(region)
+    return [blocks[block] for block in in_reading_order(blocks)]
 
 
 class FeatureExtractor:
@@ -117,34 +126,57 @@ class FeatureExtractor:
         return dict(zip(kept, self.runner(shown for _, shown in kept.values()), strict=True)) if kept else {}
 
     def collect(self, tiling: Tiling, features: dict[Region, np.ndarray], converted: bool) -> tuple[list[Region], Bag]:
-        if not (regions := [region for region in tiling.regions if region in features]):
-            faulty = "of poor quality" if self._critic else "blurred"
-            raise GasError(
-                f"{tiling.slide.path}: every tile is background or {faulty}, so there is nothing to classify."
-            )
-        values = np.stack([features[region] for region in regions])
-        if values.ndim != 2:
-            raise GasError(f"The steps of features.json must give a vector for each tile, not {values.shape[1:]}.")
+        regions = [region for region in tiling.regions if region in features]
+        values = self._stacked([features[region] for region in regions], tiling.slide.path)
         return regions, bag_of(tiling.grid, regions, values, self.origin(converted, tiling.slide.path))
+
+    def _stacked(self, vectors: list[np.ndarray], name: object) -> np.ndarray:
+        if not vectors:
+            faulty = "of poor quality" if self._critic else "blurred"
+            raise GasError(f"{name}: every tile is background or {faulty}, so there is nothing to classify.")
+        if vectors[0].ndim != 1:
+            raise GasError(f"The steps of features.json must give a vector for each tile, not {vectors[0].shape}.")
+        return np.stack(vectors)
+
+    def _encode_block(
+        self, tiling: Tiling, conversion: SlideConversion | None, regions: list[Region]
+    ) -> dict[Region, np.ndarray]:
+        if conversion:
+            whole = bounding(regions)
+            scanned, shown = conversion.pair_on(tiling, whole)
+            return self.encode(tiling, [(r, scanned[r.within(whole)], shown[r.within(whole)]) for r in regions])
+        return self.encode(tiling, [(r, pixels := tiling.slide.read(r, tiling.grid.mpp), pixels) for r in regions])
+
+    def pooled(self, entry: Entry, converted: bool) -> Bag:
+        """One bag from a slide's tile images, each taken as a small slide. They have no coordinates."""
+        if self.tiler.roi:
+            raise GasError(f"{entry.slide_id}: is given as tile images, which have no place for --roi to choose by.")
+        if len({generator_of(file) for file in entry.tiles}) > 1:
+            raise GasError(f"{entry.slide_id}: its tiles mix scans and generated images. Give them their own `domain`.")
+
+        def process(file: Path) -> list[np.ndarray]:
+            with self.tiler.open(file, entry.mpp) as slide:
+                tiling = self.tile(slide)
+                conversion = self.converter.open(tiling) if converted and self.converter and tiling.regions else None
+                parts = (self._encode_block(tiling, conversion, regions) for regions in _in_blocks(tiling.regions))
+                return [vector for part in parts for vector in part.values()]
+
+        vectors: list[np.ndarray] = []
+        with progress_bar(entry.slide_id, len(entry.tiles)) as advance:
+            for part in network_map(process, entry.tiles):
+                vectors += part
+                advance(1)
+        return Bag(self._stacked(vectors, entry.slide_id), origin=self.origin(converted, entry.file))
 
     def __call__(self, tiling: Tiling, converted: bool) -> tuple[list[Region], Bag]:
         conversion = self.converter.open(tiling) if converted and self.converter else None
-        blocks: defaultdict[Region, list[Region]] = defaultdict(list)
-        for region in tiling.regions:
-            blocks[Region(region.x, region.y, 1, 1).aligned(BLOCK_PX)].append(region)
 
         def process(regions: list[Region]) -> tuple[int, dict[Region, np.ndarray]]:
-            if conversion:
-                whole = bounding(regions)
-                scanned, shown = conversion.pair_on(tiling, whole)
-                tiles = [(r, scanned[r.within(whole)], shown[r.within(whole)]) for r in regions]
-            else:
-                tiles = [(r, pixels := tiling.slide.read(r, tiling.grid.mpp), pixels) for r in regions]
-            return len(tiles), self.encode(tiling, tiles)
+            return len(regions), self._encode_block(tiling, conversion, regions)
 
         features: dict[Region, np.ndarray] = {}
         with progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance:
-            for count, part in network_map(process, (blocks[block] for block in in_reading_order(blocks))):
+            for count, part in network_map(process, _in_blocks(tiling.regions)):
                 features |= part
                 advance(count)
         return self.collect(tiling, features, converted)

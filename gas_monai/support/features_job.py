@@ -10,7 +10,8 @@ from gas_monai.ownership import SharedFiles
 from gas_monai.slides.marks import is_synthetic
 from gas_monai.support.bag_list import BAG_LIST, GENERATED, RECORD, BagList
 from gas_monai.support.features import FeatureExtractor
-from gas_monai.tables.manifest import Entry, stem
+from gas_monai.support.generators import keep_patients
+from gas_monai.tables.manifest import Entry
 
 
 class FeaturesJob:
@@ -23,20 +24,24 @@ class FeaturesJob:
     def outputs(self, entry: Entry) -> list[Path]:
         is_generated = self.extractor.converts(entry) or is_synthetic(entry.file)
         folder = self.folder / GENERATED if is_generated else self.folder
-        return [folder / (stem(entry.file) + end) for end in (RECORD, ".h5")]
+        return [folder / (entry.stem + end) for end in (RECORD, ".h5")]
 
     def __call__(self, entry: Entry) -> dict[str, Any]:
         extractor, (record, path) = self.extractor, self.outputs(entry)
         converted = extractor.converts(entry)
 
         def work() -> dict[str, Any]:
-            with extractor.tiler.open(entry.file, entry.mpp) as slide:
-                regions, bag = extractor(extractor.tile(slide), converted)
+            if entry.tiles:
+                bag = extractor.pooled(entry, converted)
+            else:
+                with extractor.tiler.open(entry.file, entry.mpp) as slide:
+                    bag = extractor(extractor.tile(slide), converted)[1]
             write_bag(path, bag)
-            return {"tiles": len(regions), "feature_width": bag.features.shape[1]}
+            return {"tiles": len(bag.features), "feature_width": bag.features.shape[1]}
 
         made_from = recipe(entry, extractor.tiler, extractor.edits, precision=extractor.runner.precision)
-        return once(entry.file, record, made_from | extractor.origin(converted, entry.file), [path], work)
+        made_from |= extractor.origin(converted, entry.file)
+        return once(entry.tiles or entry.file, record, made_from, [path], work)
 
     def describe(self, entry: Entry, record: dict[str, Any]) -> str:
         size = f"{record['tiles']} tiles × {record['feature_width']} features"
@@ -48,3 +53,5 @@ class FeaturesJob:
             for entry, record in done:
                 bags.add(entry, self.outputs(entry)[1], record)
             bags.write()
+        if (converter := self.extractor.converter) and (self.folder / GENERATED).is_dir():
+            keep_patients(self.folder / GENERATED, converter.name, converter.patients)

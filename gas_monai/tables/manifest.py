@@ -57,7 +57,7 @@ class Entry:
 
     @property
     def stem(self) -> str:
-        return self.name or stem(self.features or self.file)
+        return self.name or stem(self.file)
 
     def stated(self, *columns: str) -> dict[str, str]:
         """Its values for those of `columns` that its manifest has, even where the cell is empty."""

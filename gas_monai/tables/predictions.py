@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gas_monai.errors import GasError
 from gas_monai.tables.manifest import DOMAINS, fold_of
@@ -77,7 +78,7 @@ def read_predictions(path: Path) -> tuple[list[str], list[Prediction]]:
                 raise row.error("the label is missing. Fill it in or remove the row.")
             raise row.error(f"the label {row['label']!r} is not one of {', '.join(classes.values())}.")
         identity = row["slide_id"], spelling[patient], fold_of(row), label
-        flags = {flag: _is_yes(row, flag) for flag in FLAGS}
+        flags: dict[str, Any] = {flag: _is_yes(row, flag) for flag in FLAGS}
         predictions.append(
             Prediction(*identity, _probabilities(row, list(classes)), row["cohort"], folded(row["domain"]), **flags)
         )

@@ -1,13 +1,19 @@
 """What the bundles add to MONAI's evaluators. An engine's output is a `pred` and a `label` for each item."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from ignite.engine import Events
+from monai.handlers import MetricsSaver
 from torch import Tensor
 from torch.nn import functional as F
+
+from gas_monai.files import write_bytes
+from gas_monai.ownership import SharedFiles
 
 Output = Sequence[Mapping[str, Any]]
 
@@ -24,6 +30,22 @@ class KeepPredictions:
 
     def _keep(self, engine: Any) -> None:
         self.rows += [np.asarray(item["pred"]) for item in engine.state.output]
+
+
+class SaveMetrics(MetricsSaver):
+    """MONAI's, but its files appear whole, and replace only what it wrote itself."""
+
+    save_dir: str
+
+    def __call__(self, engine: Any) -> None:
+        folder = self.save_dir
+        with tempfile.TemporaryDirectory() as self.save_dir:
+            super().__call__(engine)
+            contents = {Path(folder, file.name): file.read_bytes() for file in Path(self.save_dir).iterdir()}
+        self.save_dir = folder
+        for path, content in contents.items():
+            with SharedFiles("metrics", [path]).replacing():
+                write_bytes(path, content)
 
 
 def _stacked(output: Output, key: str) -> Tensor:

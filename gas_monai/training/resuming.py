@@ -11,7 +11,7 @@ from gas_monai.errors import GasError
 # How long, where and on what it runs. The data is compared by content, and kept weights bring their own shape.
 _MAY_CHANGE = {
     *("epochs", "patience", "min_steps", "device", "precision", "cache_gib", "weights", "shape", "resume"),
-    *("bundle_root", "dataset_dir", "features_dir", "output_dir", "tracking_dir", "parent_run_id", "log_predictions"),
+    *("bundle_root", "dataset_dir", "features_dir", "output_dir", "tracking_dir", "parent_run_id"),
     *("imports", "initialize", "finalize"),
 }
 _CHOOSE_THE_DATA = ("seed", "test_fold", "folds", "validation_share", "train_on", "classes", "criteria")

@@ -39,7 +39,14 @@ def test_its_classifier_gives_the_same_prediction_and_its_records_stay_in_the_ta
     before = read_json("out/0.prediction.json")["probabilities"]
     api.classify("bags/1.h5", "out", weights="cv")
     assert [row["slide_id"] for row in read_rows("out/predictions.csv")] == ["0", "1"]
-    assert api.classify("bags/0.h5", "new", weights="cv")[0]["probabilities"] == pytest.approx(before, abs=1e-6)
+    (record,) = api.classify(shutil.copy("bags/0.h5", "unseen.h5"), "new", weights="cv")
+    assert record["probabilities"] == pytest.approx(before, abs=1e-6)
+
+
+def test_its_folds_know_their_patients_from_its_table():
+    records = api.classify("bags", "new", weights="cv")
+    held_out = {row["slide_id"] + ".h5": float(row["p_b"]) for row in read_rows("cv/predictions.csv")}
+    assert {record["source"]: record["probabilities"]["b"] for record in records} == pytest.approx(held_out, abs=1e-5)
 
 
 def test_its_classifier_refuses_a_bag_of_an_edited_pipeline():

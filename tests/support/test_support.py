@@ -169,7 +169,7 @@ def test_clams_and_tridents_bags_of_three_tiles_train_and_classify(gas):
     results = Bundle(
         SUPPORT, ["inference.json", "evaluate.json"], dataset_dir="m.csv", features_dir=".", weights="cv/fold-0"
     ).run()
-    assert results["sets"]["all"]["n"] == 16
+    assert results["sets"]["all"]["n"] == results["in_sample"] == 8
 
     gas("classify", "1.pt", "-o", "cv", "--weights", "cv", fails="would be lost")
     gas("tile", save_image("0.png", tissue_field()), "--mpp", 0.5, "-o", ".", fails="would be lost")
@@ -248,7 +248,7 @@ def test_case_agrees_with_the_separate_commands_from_one_pass(gas, planted, clas
         read_json("apart/<i>.prediction.json")["probabilities"], abs=0.02
     )
     assert most_attended("case/<i>.attention.geojson") == [lesions["frozen-5"].x, lesions["frozen-5"].y]
-    assert "<i>" not in page and page.count("<img") == page.count('src="data:image') == 11
+    assert "<i>" not in page and page.count("<img") == page.count('src="data:image') == 15
 
 
 def test_real_lung_subtypes_are_learned(data):

@@ -13,7 +13,7 @@ from gas_monai.tables.folds import with_folds
 from gas_monai.tables.inputs import find_manifest, hold_out_patients, list_inputs
 from gas_monai.tables.manifest import Entry, read_manifest, settled
 from gas_monai.tables.table import label_key, read_table, write_table
-from tests.samples import read_rows
+from tests.samples import read_rows, save_image, tissue_field, write_tiff
 
 CLEAN = "path,case_id,label,split,mpp\nsub/a.svs,P1,benign,train,0.5\n"
 CLEAN += "sub/b.svs,Pé2,benign,test,0.25\nc.svs,P3,benign,val,\n"
@@ -164,6 +164,19 @@ def test_held_out_patients_are_not_trained_on(entries, share, seed):
 def test_check_counts_and_names_what_is_missing(gas):
     manifest(CLEAN)
     assert "3 slides, 3 patients" in gas("check", "m.csv", fails="3 files are missing").out
+
+
+def test_check_finds_what_would_stop_a_later_command(gas):
+    field = tissue_field(256)
+    for name in ("a.svs", "b.svs"):
+        write_tiff(name, field, mpp=None)
+    manifest("path,slide_id,fold\na.svs,S,0\nb.svs,S,0\n")
+    said = gas("check", "m.csv", fails="has 3 problems").err
+    assert "2 rows have the slide id S" in said and said.count("states no believable scale") == 2
+    manifest("path,fold\na.svs,0\nb.svs,\n")
+    gas("check", "m.csv", "--mpp", 0.5, fails="b has no fold")
+    manifest("path,slide_id\n" + "".join(f"{save_image(f'{n}.png', field)},S\n" for n in range(2)))
+    assert "2 tile images state no scale" in gas("check", "m.csv").err
 
 
 def test_check_and_help_import_no_torch():
