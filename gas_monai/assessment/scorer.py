@@ -26,7 +26,7 @@ from gas_monai.slides.reader import open_slide
 from gas_monai.slides.tiling import Tiler, Tiling
 
 POOR_BELOW = 0.5
-_COARSE = 1.5  # times the grid's µm/px; a network would take such a scan for a blurred one
+COARSE = 1.5  # times the grid's µm/px; a network would take such a scan for a blurred one
 _SURE = 12.0  # a logit beyond which a score in single precision says no more
 _EXPLAINING = threading.Lock()  # a hook on the shared network would see another thread's pass
 
@@ -69,7 +69,7 @@ class QualityScorer:
 
     def unassessable(self, source_mpp: float) -> list[str]:
         """The criteria that cannot be judged on a scan of this scale."""
-        is_blind = FOCUS in self.criteria and self._focus != "measured" and source_mpp > _COARSE * self.tiler.mpp
+        is_blind = FOCUS in self.criteria and self._focus != "measured" and source_mpp > COARSE * self.tiler.mpp
         return [FOCUS] if is_blind else []
 
     @torch.inference_mode()

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,14 +29,16 @@ def now() -> str:
 class Database:
     """The one of a folder of slides, made or brought up to date as it is opened."""
 
-    def __init__(self, slides: Path) -> None:
-        self.path = state_folder(slides) / "viewer.db"
+    def __init__(
+        self, slides: Path, name: str = "viewer.db", steps: Sequence[Callable[[sqlite3.Connection, Path], None]] = STEPS
+    ) -> None:
+        self.path = state_folder(slides) / name
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.transaction() as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
-            if version > SCHEMA_VERSION:
+            if version > len(steps):
                 raise GasError(f"{self.path}: was written by a newer gas-monai (schema {version}). Upgrade it.")
-            for number, step in enumerate(STEPS[version:], version + 1):
+            for number, step in enumerate(steps[version:], version + 1):
                 step(connection, slides)
                 connection.execute(f"PRAGMA user_version = {number}")
 

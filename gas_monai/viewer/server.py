@@ -22,6 +22,9 @@ from gas_monai.viewer.analysis import Analysis
 from gas_monai.viewer.assets import STATIC, require_openseadragon
 from gas_monai.viewer.database import Database
 from gas_monai.viewer.exposures import Exposures
+from gas_monai.viewer.grade_queue import GradeQueue
+from gas_monai.viewer.grade_routes import grade_routes
+from gas_monai.viewer.grades import Grades
 from gas_monai.viewer.library import Library
 from gas_monai.viewer.read_results import ReadResults
 from gas_monai.viewer.reads import Reads
@@ -81,6 +84,7 @@ def serve(
     library, exposures = Library(folder, database, mpp), Exposures(database)
     reads = Reads(database, exposures, classes)
     results = ReadResults(database, library, reads, reference)
+    grades = Grades(folder)
     remove_leftovers(library.folder)
     converter, load_scorer = (
         api.load_converter(weights, **shared),
@@ -93,6 +97,7 @@ def serve(
             slide_routes(library, analysis, worklist, exposures),
             read_routes(database, library, reads, results, analysis.weights),
             study_routes(database, library, reads, Studies(database, exposures)),
+            grade_routes(grades, GradeQueue(grades, library, analysis)),
         ]
         settings = {
             "classes": reads.classes,

@@ -1,5 +1,6 @@
 import { json } from "./api.js";
 import { el, fill, toast } from "./dom.js";
+import { gradePage } from "./grade-page.js";
 import "./reader.js";
 import { readsPage } from "./reads-page.js";
 import { slideList } from "./slide-list.js";
@@ -11,7 +12,7 @@ const wanted = JSON.parse(localStorage.wanted ?? "{}");
 delete localStorage.wanted;
 history.replaceState(null, "", location.pathname + (location.hash || (Date.now() - wanted.at < 3600_000 ? wanted.hash : "")));
 
-const pages = { "": slideList, slide: slidePage, reads: readsPage, studies: studiesPage, study: trialPage };
+const pages = { "": slideList, slide: slidePage, reads: readsPage, studies: studiesPage, study: trialPage, grade: gradePage };
 const main = document.querySelector("main");
 const settings = await json("settings");
 let leaving = new AbortController();
