@@ -218,6 +218,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     serve = command("serve", "viewer.server.serve", "open a folder of slides in the viewer", *_SERVER)
     serve.add_argument("folder", type=Path, metavar="DIR")
+    serve.add_argument("--watch", action="store_true", help="check and convert slides as they appear in the folder")
     serve.add_argument("--port", type=int, metavar="N", help="default 8400; 0 takes any free port")
     serve.add_argument(
         "--classes", nargs="+", metavar="NAME", help="the diagnoses to choose from (default: benign malignant)"

@@ -1,35 +1,25 @@
-"""What the three bundles do for the viewer: converted fields, whole slides, and overlays."""
+"""The viewer's models, and what they do at once for a reader who is waiting: a converted field, and Grad-CAM."""
 
-import json
-import shutil
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from cachetools import LRUCache, cached
 
 from gas_monai.assessment.scorer import QualityScorer
-from gas_monai.assessment.slide_scores import score_slide
 from gas_monai.generation.conversion import Converter
-from gas_monai.generation.job import ConvertJob, companions
-from gas_monai.geometry import WORKING_MPP, Region, TileGrid
-from gas_monai.jobs.tile_job import VERDICT_COLOURS
-from gas_monai.progress import progress_bar
-from gas_monai.slides.maps import Annotation, feature_collection, heated
+from gas_monai.geometry import WORKING_MPP, Region
+from gas_monai.slides.maps import heated
 from gas_monai.stats.change import FLAG_THRESHOLD, structure_change
-from gas_monai.support.classify_job import SlideClassifier, describe_prediction
-from gas_monai.tables.inputs import entry_for
-from gas_monai.viewer.jobs import Job, Jobs, Lane, Loader
+from gas_monai.support.classify_job import SlideClassifier
+from gas_monai.viewer.jobs import Jobs, Loader
 from gas_monai.viewer.library import Library, SlideFile
 from gas_monai.viewer.refusals import Conflict, NotFound, Refusal, TooLarge
 
 MAX_REGION_PX = 2048
-MAX_CONVERTED_BYTES = 20 * 10**9
 _MAX_CLICK_THREADS = 4
 
 Made = TypeVar("Made")
@@ -56,34 +46,32 @@ def _for_recent_slides(make: Callable[[SlideFile], Made]) -> Callable[[SlideFile
     return cached(LRUCache(6), condition=threading.Condition())(make)
 
 
+def refuse_generated(file: SlideFile) -> None:
+    if file.is_generated:
+        raise Conflict("This slide is a generated one already.")
+
+
 class Analysis:
     """`scorer()` loads the quality model on first use, since it may need a download that conversion does not."""
 
     def __init__(
         self,
         library: Library,
-        folder: Path,
         converter: Converter,
         load_scorer: Callable[[], QualityScorer],
         classifier: SlideClassifier | None,
     ) -> None:
         converter.require_working_scale("The viewer")
-        self._library, self._folder, self._converter = library, folder, converter
+        self._library, self.converter = library, converter
         self.scorer, self.classifier = Loader(load_scorer), classifier
         self.weights = converter.name
         self.tiling = _for_recent_slides(lambda file: converter.tiler(library.open(file)))
         self._conversion = _for_recent_slides(lambda file: converter.open(self.tiling(file)))
         self._foreground, self.jobs = _click_threads(), Jobs(library.public)
-        self._tasks = {
-            "convert": self._convert,
-            "tissue": self._tissue,
-            "quality": self._quality,
-            "attention": self._attention,
-        }
 
     def prepare(self, file: SlideFile) -> None:
         """Fits the generator to the slide ahead of the first click. Refuses a slide that cannot be converted."""
-        self._refuse_generated(file)
+        refuse_generated(file)
         with self.jobs.precedence():
             self._conversion(file)
 
@@ -93,7 +81,7 @@ class Analysis:
             raise TooLarge(f"A region may be at most {MAX_REGION_PX} px a side. Convert the whole slide instead.")
         if region.clipped(self._library.open(file).bounds()) != region:
             raise Refusal("The region reaches outside the slide.")
-        self._refuse_generated(file)
+        refuse_generated(file)
         pixels = np.empty((region.height, region.width, 3), np.uint8)
 
         def convert(tile: Region) -> float:
@@ -117,79 +105,6 @@ class Analysis:
                 raise NotFound("There is no such tile or criterion.")
             pixels = tiling.read(region).pixels
             return np.hstack([pixels, heated(pixels, scorer.grad_cam(pixels, criterion)[0] ** 0.5)])
-
-    @staticmethod
-    def _refuse_generated(file: SlideFile) -> None:
-        if file.is_generated:
-            raise Conflict("This slide is a generated one already.")
-
-    def converted_path(self, file: SlideFile) -> Path:
-        name = f"{self._library.result_key(file)}-{self.weights[:16]}{self._converter.edits}"
-        return self._folder / "converted" / name / "synthetic.tiff"
-
-    def _key(self, file: SlideFile, task: str) -> tuple[str, str]:
-        return self._library.result_key(file), task
-
-    def job(self, file: SlideFile, task: str) -> Job | None:
-        job = self.jobs.get(self._key(file, task))
-        if task != "convert" or (job and job.state != "done"):
-            return job
-        # A finished conversion outlives the server, until newer ones push it out.
-        output = self.converted_path(file)
-        return Job(state="done") if output.is_file() and companions(output)[0].is_file() else None
-
-    def result(self, file: SlideFile, task: str, job: Job) -> Any:
-        if (task, job.state) != ("convert", "done"):
-            return job.result
-        return {"tiles": json.loads(companions(self.converted_path(file))[2].read_bytes()), "flag_at": FLAG_THRESHOLD}
-
-    def start(self, file: SlideFile, task: str, lane: Lane = Lane.ASKED) -> None:
-        if task not in self._tasks or (task == "attention" and not self.classifier):
-            raise NotFound("There is no such task. A prediction needs `gas serve --classifier`.")
-        if task in ("convert", "attention"):
-            self._refuse_generated(file)
-        if (job := self.job(file, task)) and job.state == "done":
-            return
-        needs = self.scorer.start() if task == "quality" else None
-        self.jobs.start(self._key(file, task), Job(lambda: self._tasks[task](file), lane, needs))
-
-    def cancel(self, file: SlideFile, task: str) -> None:
-        self.jobs.cancel(self._key(file, task))
-
-    def _convert(self, file: SlideFile) -> None:
-        output, stored = self.converted_path(file), 0
-        with suppress(FileNotFoundError):  # another lane's conversion is finishing
-            others = (folder for folder in output.parents[1].glob("*") if folder != output.parent)
-            for folder in sorted(others, key=lambda folder: -folder.stat().st_mtime):
-                stored += sum(path.stat().st_size for path in folder.iterdir())
-                if stored > MAX_CONVERTED_BYTES:
-                    shutil.rmtree(folder)
-        ConvertJob(self._converter, output)(entry_for(file.path, file.mpp))
-
-    def _overlay(self, grid: TileGrid, annotations: Iterable[Annotation], **more: Any) -> dict[str, Any]:
-        return {"tiles": feature_collection(grid, annotations), **more}
-
-    def _tissue(self, file: SlideFile) -> dict[str, Any]:
-        tiling, annotations = self.tiling(file), []
-        with progress_bar(file.name, len(tiling.regions)) as advance:
-            for tile in tiling:
-                annotations.append(Annotation(tile.region, tile.verdict, VERDICT_COLOURS[tile.verdict]))
-                advance(1)
-        return self._overlay(tiling.grid, annotations, tissue_mm2=tiling.tissue.area_mm2)
-
-    def _quality(self, file: SlideFile) -> dict[str, Any]:
-        tiling = self.scorer().tiler(self.tiling(file))
-        scores = score_slide(self.scorer(), tiling, tiling.regions)
-        return self._overlay(tiling.grid, scores.annotations(), criteria=scores.scorer.criteria, **scores.summary())
-
-    def _attention(self, file: SlideFile) -> dict[str, Any]:
-        assert self.classifier
-        attended, bag = self.classifier(self.tiling(file), converted=True)
-        return self._overlay(
-            attended.grid,
-            attended.annotations(),
-            prediction=describe_prediction(attended.prediction, self.classifier.classifier, bag),
-        )
 
     def close(self) -> None:
         self.jobs.close()

@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 class Lane(IntEnum):
     """Each runs one job at a time. The most urgent is first."""
 
-    VERDICT = 0
-    ASKED = 1
-    UNASKED = 2
+    VERDICT = 1
+    ASKED = 2
+    UNASKED = 3
 
 
 class _Cancelled(Exception):
@@ -40,6 +40,7 @@ class Job:
     work: Callable[[], Any] = lambda: None
     lane: Lane = Lane.ASKED
     needs: Future[Any] | None = None
+    rank: float = 0  # the lowest of a lane goes first
     state: str = "waiting"  # then running, and done, failed or cancelled
     done: int = 0
     total: int = 0
@@ -117,7 +118,8 @@ class Jobs:
         """A job that is under way, or has its result, stays; one that waits moves up if `job` is more urgent."""
         with self._changing():
             if (old := self._jobs.get(key)) and (old.is_active or old.result is not None):
-                old.lane = min(old.lane, job.lane) if old.state == "waiting" else old.lane
+                if old.state == "waiting" and job.lane < old.lane:
+                    old.lane, old.rank = job.lane, job.rank
                 return
             asked = sum(other.is_active and other.lane is Lane.ASKED for other in self._jobs.values())
             if job.lane is Lane.ASKED and asked >= _MAX_ASKED:
@@ -163,7 +165,7 @@ class Jobs:
 
     def _next(self, lane: Lane) -> Job | None:
         waiting = (job for job in self._jobs.values() if (job.lane, job.state) == (lane, "waiting"))
-        return next((job for job in waiting if not job.lacks_model), None)
+        return min((job for job in waiting if not job.lacks_model), key=lambda job: job.rank, default=None)
 
     def _serve(self, lane: Lane, threads: int) -> None:
         _lower_priority()

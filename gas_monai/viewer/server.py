@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from gas_monai.viewer.security import TokenGuard, token_from
 from gas_monai.viewer.slide_routes import slide_routes
 from gas_monai.viewer.studies import Studies
 from gas_monai.viewer.study_routes import read_routes, study_routes
+from gas_monai.viewer.tasks import Tasks
 from gas_monai.viewer.uploads import MAX_UPLOAD_BYTES, remove_leftovers
 from gas_monai.viewer.web import IsOwner
 from gas_monai.viewer.worklist import Worklist
@@ -72,6 +73,7 @@ def serve(
     quality_weights: str | None = None,
     classifier: str | None = None,
     encoder: str | None = None,
+    watch: bool = False,
     **shared: Any,
 ) -> None:
     if not folder.is_dir():
@@ -91,10 +93,11 @@ def serve(
         partial(api.load_scorer, quality_weights, **shared),
     )
     slides = api.load_frozen_classifier(classifier, encoder, weights, quality_weights, **shared)
-    with closing(Analysis(library, database.path.parent, converter, load_scorer, slides)) as analysis:
-        worklist = Worklist(database, library, analysis)
+    with closing(Analysis(library, converter, load_scorer, slides)) as analysis:
+        tasks = Tasks(library, analysis, database.path.parent)
+        worklist = Worklist(database, library, tasks)
         routers = [
-            slide_routes(library, analysis, worklist, exposures),
+            slide_routes(library, analysis, tasks, worklist, exposures),
             read_routes(database, library, reads, results, analysis.weights),
             study_routes(database, library, reads, Studies(database, exposures)),
             grade_routes(grades, GradeQueue(grades, library, analysis)),
@@ -105,9 +108,13 @@ def serve(
             "notice": notice_for(analysis.weights),
             "has_classifier": bool(slides),
             "max_upload_bytes": MAX_UPLOAD_BYTES,
+            "is_watching": watch,
             "heat": GREEN,
         }
         log.info("%s/?token=%s", listener.url, token)
         log.info("Open that link. For research use only. Reads are saved in %s.", database.path)
         log.info("A study's owner sees its results, and closes it, at %s/?token=%s#/reads", listener.url, owner_token)
-        listener.run(TokenGuard(build_app(library, settings, routers), token, owner_token, listener))
+        if watch:
+            analysis.scorer.start()  # ahead of the first slide
+        with worklist.watching() if watch else nullcontext():
+            listener.run(TokenGuard(build_app(library, settings, routers), token, owner_token, listener))

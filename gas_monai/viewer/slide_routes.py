@@ -24,6 +24,7 @@ from gas_monai.viewer.exposures import PREDICTION, WHOLE_SLIDE, Exposures
 from gas_monai.viewer.library import Library, SlideFile, slide_id
 from gas_monai.viewer.pictures import PictureCache, pyramid_tile
 from gas_monai.viewer.refusals import NotFound
+from gas_monai.viewer.tasks import Tasks
 from gas_monai.viewer.web import Who
 from gas_monai.viewer.worklist import Worklist
 
@@ -38,7 +39,9 @@ _KEEP = {"cache-control": "private, max-age=3600"}
 _SYNTHETIC = {"x-synthetic": "true"}
 
 
-def slide_routes(library: Library, analysis: Analysis, worklist: Worklist, exposures: Exposures) -> APIRouter:
+def slide_routes(
+    library: Library, analysis: Analysis, tasks: Tasks, worklist: Worklist, exposures: Exposures
+) -> APIRouter:
     router, cache = APIRouter(prefix="/api/slides"), PictureCache()
     File = Annotated[SlideFile, Depends(library.find)]
 
@@ -72,7 +75,7 @@ def slide_routes(library: Library, analysis: Analysis, worklist: Worklist, expos
 
     @router.get("/{identifier}")
     def describe_slide(file: File) -> dict[str, Any]:
-        return library.facts(file)
+        return library.facts(file) | {"is_converted": tasks.converted_path(file).is_file()}
 
     @router.post("/{identifier}/scale")
     def set_scale(file: File, mpp: Annotated[float, Body(embed=True, ge=0.05, le=50)]) -> dict[str, Any]:
@@ -123,7 +126,7 @@ def slide_routes(library: Library, analysis: Analysis, worklist: Worklist, expos
         return Response(content, media_type=media_type, headers=_SYNTHETIC | {"x-change": f"{change:.3f}"})
 
     def converted(file: File, visitor: Who, area: Area = "") -> Path:
-        if not (path := analysis.converted_path(file)).is_file():
+        if not (path := tasks.converted_path(file)).is_file():
             raise NotFound("The whole slide has not been converted.")
         exposures.note(file, visitor, area or WHOLE_SLIDE, analysis.weights)
         return path
@@ -149,23 +152,20 @@ def slide_routes(library: Library, analysis: Analysis, worklist: Worklist, expos
 
     @router.get("/{identifier}/jobs/{task}")
     def job_state(file: File, task: str, visitor: Who) -> dict[str, Any]:
-        job = analysis.job(file, task)
-        state = analysis.jobs.progress(job)
-        if job is None or state["state"] != "done":
-            return state
-        if task == "attention":
+        outcome = tasks.outcome(file, task)
+        if task == "attention" and "result" in outcome:
             exposures.note(file, visitor, PREDICTION, analysis.weights)
-        return state | {"result": analysis.result(file, task, job)}
+        return outcome
 
     @router.post("/{identifier}/jobs/{task}")
     def start_job(file: File, task: str, visitor: Who) -> dict[str, Any]:
-        analysis.start(file, task)
+        tasks.start(file, task)
         return job_state(file, task, visitor)
 
     @router.delete("/{identifier}/jobs/{task}")
     def cancel_job(file: File, task: str) -> dict[str, Any]:
-        analysis.cancel(file, task)
-        return analysis.jobs.progress(analysis.job(file, task))
+        tasks.cancel(file, task)
+        return tasks.progress(file, task)
 
     return router
 

@@ -36,7 +36,7 @@ export class Converter {
     stage.painters.push((context, onScreen) => this.#paint(context, onScreen));
     routes.request("prepare", { method: "POST" }).catch((error) => error.status && fill(this.controls, problem(error.message)));
     this.#update();
-    this.#followWhole(false);
+    this.#followWhole(layer.whole);
     if (layer.isWanted) this.#allow().then(() => this.#update());
   }
 
@@ -143,7 +143,7 @@ export class Converter {
     layer.isStored = true;
     if (this.#showsWhenDone && (layer.isAllowed || form.needsNoAsking)) layer.whole = layer.isAllowed = true;
     const show = el("button.grow", "Show whole slide", { onclick: () => this.#change(() => (layer.whole = true)) });
-    const warning = flagged.length > 0 && problem(`Nuclei may have changed in ${count(flagged.length, "tile")}, framed in red.`);
+    const warning = flagged.length > 0 && problem(`Nuclei may have changed in ${count(flagged.length, "tile")}, framed in green.`);
     fill(this.job, el(".row", show, el("button", "Download", { onclick: () => this.#download() })), warning);
     this.#update();
   }

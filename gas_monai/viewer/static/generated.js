@@ -16,12 +16,11 @@ export class GeneratedLayer {
   whole = false;
   live = false;
   isAllowed = false;
-  isStored = false;
   flagged = new Map();
   problem = "";
 
   constructor(stage, routes, { onShown, onTooWide }) {
-    Object.assign(this, { stage, routes, onShown, onTooWide });
+    Object.assign(this, { stage, routes, onShown, onTooWide, isStored: stage.slide.is_converted });
     const [width, height] = [stage.slide.width, stage.slide.height].map((side) => Math.round((side * stage.slide.mpp) / MPP));
     this.bounds = { x: 0, y: 0, width, height };
   }
@@ -54,7 +53,7 @@ export class GeneratedLayer {
       fillsView: needed.length > 0 && !absent.length && areas.some(({ region }) => holds(region, seen)),
       pending: absent.flatMap(({ region }) => within(region)),
       missing: lacking.filter(({ key }) => this.#failed.has(key)).flatMap(({ region }) => within(region)),
-      flagged: [...this.flagged.values()].flatMap(within),
+      flagged: [...this.flagged.values()].filter((region) => areas.length && overlap(region, seen)).flatMap(within),
     };
   }
 
@@ -88,7 +87,7 @@ export class GeneratedLayer {
 
   #fetch(wanted, lacking) {
     const keys = new Set(wanted.map(({ key }) => key));
-    // While the view moves, a tile that is being converted is worth keeping.
+    // Only Clear stops a tile that is being converted: a reader who has panned away may come back.
     if (!this.isWanted) this.#loading.forEach((request) => request.abort());
     for (const tile of lacking) {
       if (this.#loading.size < AT_ONCE && !this.#loading.has(tile.key) && !(this.#failed.get(tile.key) > Date.now())) this.#load(tile);

@@ -3,7 +3,7 @@ import { centre, holds, scaled } from "./boxes.js";
 import { el, figure, fill, note, percent, problem, segments, table } from "./dom.js";
 import { GradCam } from "./grad-cam.js";
 import { follow } from "./jobs.js";
-import { INK, RED } from "./stage.js";
+import { FLAG, INK } from "./stage.js";
 import { verdictOf } from "./verdict.js";
 
 const NAMES = { none: "None", tissue: "Tissue", change: "Change", quality: "Quality", attention: "Class" };
@@ -28,7 +28,7 @@ export class Overlays {
 
   constructor(stage, routes, form, settings) {
     Object.assign(this, { stage, routes, form, address: stage.address, heat: settings.heat });
-    this.opacity = this.address.numbers("opacity", 1)[0]?.[0] ?? 0.5;
+    this.opacity = this.address.numbers("opacity", 1)[0]?.[0] ?? 0.6;
     const isOffered = (kind) => (kind !== "attention" || settings.has_classifier) && !(stage.slide.synthetic && ["change", "attention"].includes(kind));
     const kinds = Object.entries(NAMES).filter(([kind]) => isOffered(kind));
     this.picker = segments("Overlay", kinds, "none", (kind) => this.#load(kind));
@@ -90,7 +90,7 @@ export class Overlays {
   change({ flag_at }) {
     this.#colourBy(({ change }) => change / flag_at);
     const flagged = this.#tiles.filter((tile) => (tile.isFlagged = tile.measurements.change > flag_at)).length;
-    return [this.#ramp("none", "flag"), note(`Haematoxylin structure added, lost or faded. ${flagged} of ${this.#tiles.length} tiles are flagged, in red frames.`)];
+    return [this.#ramp("none", "flag"), note(`Haematoxylin structure added, lost or faded. ${flagged} of ${this.#tiles.length} tiles are flagged, and framed.`)];
   }
 
   quality(result) {
@@ -118,7 +118,7 @@ export class Overlays {
     };
     this.#onPoint(this.address.numbers("tile", 2).map(([x, y]) => ({ x, y }))[0]);
     const about = note("Click the tissue to see what the model looked at. ", result.labels === "simulated" && "It learned from simulated faults.");
-    return [result.verdict && el("div", verdictOf({ state: "done", result })), picker, about];
+    return [el("div", verdictOf({ state: "done", result })), picker, about];
   }
 
   attention({ prediction }) {
@@ -139,13 +139,15 @@ export class Overlays {
       Object.assign(context, { fillStyle: `rgba(${tile.colour}, ${this.opacity * tile.strength})` }).fillRect(...onScreen(tile));
     }
     for (const tile of this.#tiles.filter((tile) => tile.isFlagged || tile === this.#chosen)) {
-      Object.assign(context, { strokeStyle: tile.isFlagged ? RED : INK, lineWidth: 2 }).strokeRect(...onScreen(tile));
+      Object.assign(context, { strokeStyle: tile.isFlagged ? FLAG : INK, lineWidth: 3 }).strokeRect(...onScreen(tile));
     }
     const [left, top] = onScreen(scaled(this.stage.bounds, 0));
     context.transform(1 / this.stage.umPerPx, 0, 0, 1 / this.stage.umPerPx, left, top);
     for (const { path, colour } of this.#outlines) {
-      Object.assign(context, { fillStyle: `rgba(${colour}, ${this.opacity / 2})` }).fill(path, "evenodd");
-      Object.assign(context, { strokeStyle: `rgba(${colour}, ${2 * this.opacity})`, lineWidth: 2 * this.stage.umPerPx, lineJoin: "round" }).stroke(path);
+      const stroke = (rgb, width) => Object.assign(context, { strokeStyle: `rgba(${rgb}, ${2 * this.opacity})`, lineWidth: width * this.stage.umPerPx, lineJoin: "round" }).stroke(path);
+      Object.assign(context, { fillStyle: `rgba(${colour}, ${this.opacity / 3})` }).fill(path, "evenodd");
+      if (!Math.max(...colour)) stroke([255, 255, 255], 4); // a fold would hide black
+      stroke(colour, 2);
     }
     context.restore();
   }

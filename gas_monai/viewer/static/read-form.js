@@ -118,7 +118,7 @@ export class ReadForm {
     if (!saved || this.drafts[stage]) edit();
     else {
       const summary = el(".grow", el("h3", TITLES[stage]), `Saved: ${saved.diagnosis}, confidence ${saved.confidence}`);
-      fill(box, el(".row", summary, isOpen ? el("button", "Change", { onclick: edit }) : el("span.note", "Locked")));
+      fill(box, el(".row", summary, isOpen ? el("button", "Edit", { onclick: edit }) : el("span.note", "Locked")));
     }
     return box;
   }

@@ -9,7 +9,7 @@ import { verdictOf } from "./verdict.js";
 
 const PAGE_ROWS = 200;
 
-function age(minutes) {
+function age({ minutes }) {
   if (minutes < 1) return "just now";
   return minutes < 120 ? `${minutes} min ago` : minutes < 2880 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} days ago`;
 }
@@ -17,7 +17,7 @@ function age(minutes) {
 // A generated slide's thumbnail would end the first reads of whoever passes by.
 function picture({ id, version, state, synthetic }) {
   if (synthetic) return el(".chip.synthetic", "SYNTHETIC");
-  return ["ready", "needs_scale"].includes(state) && el("img", { src: address(`slides/${id}/thumbnail.jpg`, { v: version }), loading: "lazy", alt: "" });
+  return ["ready", "needs_scale"].includes(state) && el("img", { loading: "lazy", src: address(`slides/${id}/thumbnail.jpg`, { v: version }), alt: "", onerror: (event) => event.target.remove() });
 }
 
 function title({ name, state, width, height, mpp }) {
@@ -25,32 +25,29 @@ function title({ name, state, width, height, mpp }) {
   return [el("b", name), size && note(`${size} mm · ${mpp.toPrecision(3)} µm/px`)];
 }
 
-function standing({ state, problem: cause, synthetic, verdict }) {
-  if (state === "arriving") return el(".chip", "Arriving…");
-  if (state === "unreadable") return [el(".chip.bad", "Damaged"), problem(cause)];
+function standing({ state, is_arriving, problem: unread, synthetic, verdict, conversion: job }) {
+  // Some damage shows only when a job reaches it.
+  const damage = unread ?? [verdict?.problem, job?.problem].find((text) => text?.includes(": damaged near"));
+  if (is_arriving) return el(".chip", "Arriving…");
+  if (damage) return [el(".chip.bad", "Damaged"), problem(damage)];
   if (state === "needs_scale") return el(".chip.doubtful", "Needs a scale");
   return synthetic ? note("A generated copy. Opening it ends the first read of its slide.") : verdict && verdictOf(verdict);
 }
 
-function conversion({ conversion: job = {} }) {
+function conversion({ conversion: job = {}, verdict }) {
   if (isActive(job)) return [el("progress", { value: job.total ? job.done / job.total : 0 }), note(job.waits_for ? progressText(job) : `Converting: ${progressText(job)}`)];
-  return { done: el("span.note", "✓ Converted"), cancelled: el("span.note", "Conversion cancelled"), failed: problem(`Not converted. ${job.problem}`) }[job.state];
+  return { done: el("span.note", "✓ Converted"), cancelled: el("span.note", "Conversion cancelled"), failed: problem("Not converted. ", job.problem !== verdict?.problem && job.problem) }[job.state];
 }
 
-const CELLS = [
-  ["picture", picture, ["version", "state"]],
-  ["title", title, ["version", "state"]],
-  ["standing", standing, ["version", "state", "verdict"]],
-  ["conversion", conversion, ["conversion"]],
-  ["age", ({ minutes }) => age(minutes), ["minutes"]],
-];
+const CELLS = { picture, title, standing, conversion, age };
 
 function update(row, slide) {
   if (["ready", "needs_scale"].includes(slide.state)) row.href = `#/slide/${slide.id}`;
   else row.removeAttribute("href");
-  CELLS.forEach(([, draw, keys], index) => {
-    const [cell, shown] = [row.children[index], JSON.stringify(keys.map((key) => slide[key]))];
-    if (cell.shown !== shown) fill(Object.assign(cell, { shown }), draw(slide));
+  Object.values(CELLS).forEach((draw, index) => {
+    const drawn = el("div", draw(slide));
+    const [cell, shown] = [row.children[index], drawn.innerHTML];
+    if (cell.shown !== shown) Object.assign(cell, { shown }).replaceChildren(...drawn.childNodes);
   });
   return row;
 }
@@ -78,7 +75,7 @@ export async function slideList({ main, settings, signal, query }) {
     const node = (key, make) => nodes.set(key, before.get(key) ?? make()).get(key);
     nodes = new Map();
     const sheets = [...Map.groupBy(found.slice(0, limit), (slide) => slide.case)].map(([name, own]) => {
-      const rows = own.map((slide) => update(node(slide.id, () => el("a.slide", CELLS.map(([cell]) => el(`.${cell}`)))), slide));
+      const rows = own.map((slide) => update(node(slide.id, () => el("a.slide", Object.keys(CELLS).map((cell) => el(`.${cell}`)))), slide));
       return arrange(node(`case ${name}`, () => el("section.case", { ariaLabel: name })), [node(`heading ${name}`, () => el("h2", name)), ...rows]);
     });
     arrange(cases, sheets);

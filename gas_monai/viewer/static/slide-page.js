@@ -8,6 +8,7 @@ import { Ruler } from "./ruler.js";
 import { askForScale } from "./scale.js";
 import { snapshot } from "./snapshot.js";
 import { MAGNIFICATIONS, MODES, Stage } from "./stage.js";
+import { verdictSection } from "./verdict.js";
 
 const TOOLS = { pan: "Pan", convert: "Convert", ruler: "Ruler" };
 const HINTS = { pan: "Hold Shift to convert by click or drag.", convert: "Click a field or drag a region.", ruler: "Drag to measure. " };
@@ -103,8 +104,8 @@ export async function slidePage({ main, settings, signal, id, query }) {
   );
   fill(
     panel,
-    el("div", el("section.stack", tool, note(hint, " ", new Ruler(stage, tool).element)), converter?.element, overlays.element),
-    el("div", !slide.synthetic && form.element, about),
+    el("div", !slide.synthetic && verdictSection(routes, signal), el("section.stack", tool, note(hint, " ", new Ruler(stage, tool).element)), converter?.element),
+    el("div", !slide.synthetic && form.element, overlays.element, about),
   );
   listenToKeys(stage, converter, tool, signal);
 }

@@ -6,7 +6,7 @@ import { FrozenLayer } from "./frozen.js";
 
 export const MAGNIFICATIONS = [2, 5, 10, 20, 40];
 export const MODES = { toggle: "In place", swipe: "Swipe", side: "Side by side" };
-export const RED = "#e01b0c";
+export const FLAG = "#006e2d"; // as on the change map
 export const INK = "#1b1d2a";
 const OUTLINE = "#0a84ff";
 const UM_PER_PX_AT_1X = 10;
@@ -173,7 +173,7 @@ export class Stage {
       context.restore();
     }
     missing.forEach((box) => markMissing(context, ...onScreen(box)));
-    flagged.forEach((box) => frame(box, RED, 2));
+    flagged.forEach((box) => frame(box, FLAG, 4));
     context.setLineDash([6, 4]);
     pending.forEach((box) => frame(box, OUTLINE, 1));
     context.restore();
@@ -191,9 +191,11 @@ export class Stage {
   #showStatus(missing, generated) {
     const [problem] = [missing.length && this.frozen, generated.missing.length && this.generated].filter(Boolean);
     const waiting = generated.isTooWide ? "Converting the whole slide for this low power…" : generated.isLoading ? "Converting…" : this.frozen.isLoading ? "Loading…" : "";
-    const text = problem ? `The hatched areas did not load. ${problem.problem} Trying again…` : waiting;
+    const warning = generated.flagged.length > 0 && "Nuclei may have changed inside the green frame. Check the original.";
+    const text = problem ? `The hatched areas did not load. ${problem.problem} Trying again…` : waiting || warning || "";
     if (this.status.textContent !== text) Object.assign(this.status, { textContent: text, hidden: !text });
-    this.status.classList.toggle("failing", Boolean(problem));
+    this.status.classList.toggle("warning", Boolean(problem || (warning && !waiting)));
+    this.element.ariaBusy = Boolean(problem || waiting);
   }
 
   #showScale(scale) {
