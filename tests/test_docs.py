@@ -53,6 +53,7 @@ def users_files(small_slide, planted):
     save_image("frozen.png", tissue_field())
     unpaired_folders(Path("tiles"))
     graded_folders(Path("graded"))
+    shutil.copytree(graded_folders(Path("more"), 6), "graded-later", ignore=shutil.ignore_patterns("*[0-3].png"))
     rows = [row | {"path": planted[0] / row["path"]} for row in read_rows(planted[0] / "slides.csv")]
     write_rows(
         "cohort.csv", [row | {"label": {"negative": "benign", "positive": "malignant"}[row["label"]]} for row in rows]
