@@ -9,7 +9,7 @@ import torch
 from benchmarks.measure import Figure, gas, machine, per_tile, seconds
 from benchmarks.slides import FORMATS, build_slide, build_tile
 from gas_monai import api
-from gas_monai.networks.encoders import DINOV2_S, load_backbone
+from gas_monai.networks.backbones import DINOV2_S, load_backbone
 from gas_monai.runtime.encoding import BatchRunner
 from gas_monai.stats.change import structure_change
 from tests.samples import read_all

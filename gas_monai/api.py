@@ -208,13 +208,15 @@ def load_slide_classifier(
     **settings: Any,
 ) -> SlideClassifier:
     """Converts frozen slides first unless the classifier learned from frozen ones, or `convert` says otherwise."""
-    from gas_monai.support.classify_job import SlideClassifier, encoder_for
+    from gas_monai.support.classify_job import SlideClassifier
+    from gas_monai.support.origin import encoder_for, tiles_for
 
     convert = bool(generator_weights or classifier.expects_conversion) if convert is None else convert
     if convert and generator_weights is None:
         generator_weights = _released_generator(classifier.origin.get("generator"), settings.get("bundles"))
     settings |= {
-        "encoder": encoder_for(classifier, encoder),
+        "encoder": encoder_for(classifier.origin, encoder),
+        **tiles_for(classifier.origin, settings.get("bundles")),
         "convert": convert,
         "generator_weights": generator_weights,
         "skip_poor": bool(quality_weights or classifier.origin.get("skip_poor")),

@@ -1,7 +1,10 @@
 """Changes to the whole process. Our own programs ask for them; a notebook or a host application never gets them."""
 
 import ctypes
+import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _is_ours = False
@@ -19,6 +22,18 @@ def take_over() -> None:
 
 def is_ours() -> bool:
     return _is_ours
+
+
+@contextmanager
+def environment(**variables: str | None) -> Iterator[None]:
+    """Sets those that have a value, for the length of the block."""
+    before = {name: os.environ.get(name) for name, value in variables.items() if value}
+    os.environ.update({name: value for name, value in variables.items() if value})
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
 def release_freed_memory() -> None:

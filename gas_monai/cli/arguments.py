@@ -29,7 +29,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--generator-weights": {"metavar": "WEIGHTS", "help": "convert frozen tiles first, with this generator"},
     "--convert": {"action": "store_true", "help": "convert frozen tiles first, in memory, with the shipped generator"},
     "--classifier": {"metavar": "WEIGHTS", "help": "a `gas crossval` folder, or one trained classifier"},
-    "--encoder": {"help": "a timm model, uni, clam-resnet50, or NAME@FILE for local weights"},
+    "--encoder": {"help": "uni, virchow2 or another pathology encoder, a timm model, or NAME@FILE for local weights"},
+    "--backbone": {"metavar": "NAME@FILE", "help": "a local copy of the quality model's backbone, for use offline"},
     "--skip-poor": {"action": "store_true", "help": "leave out the tiles that Assessment calls poor"},
     "--positive": {"metavar": "LABEL", "help": "the positive class (default: the later in the alphabet)"},
     "--host": {"help": "the address to listen on (default 127.0.0.1)"},
@@ -38,6 +39,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _SLIDES = ("inputs", "--mpp", "--roi")
 _MODELS = ("--weights", "--quality-weights", "--classifier", "--encoder")
+_SCORE_QUALITY = ("assess", "case", "evaluate", "features", "classify", "experiment", "serve", "label")
 _HARDWARE = ("--device", "--precision")
 _SERVER = ("--host", "--public-url", "--mpp", *_MODELS, *_HARDWARE)
 
@@ -57,7 +59,8 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(handler=handler)
         if output:
             sub.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=output)
-        for option in (*options, *["--force-mpp"] * ("--mpp" in options), "--bundles"):
+        implied = ["--force-mpp"] * ("--mpp" in options) + ["--backbone"] * (name in _SCORE_QUALITY)
+        for option in (*options, *implied, "--bundles"):
             sub.add_argument(option, **_OPTIONS[option])
         return sub
 

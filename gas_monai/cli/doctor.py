@@ -61,7 +61,7 @@ def _quality_model(bundles: Workspace) -> str:
 
 
 def _cached(repository: str) -> str:
-    from gas_monai.networks.encoders import cached_weights
+    from gas_monai.networks.backbones import cached_weights
 
     if not cached_weights(repository):
         raise GasError("not cached; it downloads on first use")

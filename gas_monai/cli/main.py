@@ -36,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             from gas_monai.bundle import check_workspace
 
             check_workspace(arguments.pop("bundles"))
-        getattr(importlib.import_module(f"gas_monai.{module}"), function)(**arguments)
+        # A fact about this machine, and not a setting of any one bundle.
+        with process.environment(GAS_BACKBONE=arguments.pop("backbone", None)):
+            getattr(importlib.import_module(f"gas_monai.{module}"), function)(**arguments)
 
     return run(command, debug)

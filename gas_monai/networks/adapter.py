@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from gas_monai.errors import GasError
-from gas_monai.networks.encoders import DINOV2_S, Standardise, load_backbone
+from gas_monai.networks.backbones import DINOV2_S, load_trained_backbone
+from gas_monai.networks.encoders import Standardise
 
 
 class Adapter(nn.Module):
@@ -59,7 +60,7 @@ class QualityNetwork(nn.Module):
             "poor_shares": None if poor_shares is None else list(poor_shares),
         }
         self.criteria, self.input_px, self.pool_patches = list(criteria), input_px, pool_patches
-        self.vit = load_backbone(backbone, input_px) if vit is None else vit.requires_grad_(False)
+        self.vit = load_trained_backbone(backbone, input_px) if vit is None else vit.requires_grad_(False)
         if not all(
             hasattr(self.vit, part) for part in ("patch_embed", "_pos_embed", "norm_pre", "patch_drop", "blocks")
         ) or getattr(self.vit, "rope", None):

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm
 
-from gas_monai.networks.encoders import Standardise, load_backbone
+from gas_monai.networks.backbones import load_backbone
+from gas_monai.networks.encoders import Standardise
 
 
 class Discriminator(nn.Module):

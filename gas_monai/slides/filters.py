@@ -29,19 +29,20 @@ class TileFilter:
         grey = cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY)
         if self._is_background(grey):
             return Verdict.BACKGROUND
-        return Verdict.BLURRED if self._sharpness(grey, source_mpp / tile_mpp) < 1 else Verdict.KEPT
+        return Verdict.BLURRED if self._sharpness(grey, source_mpp, tile_mpp) < 1 else Verdict.KEPT
 
     def sharpness(self, tile: np.ndarray, source_mpp: float = WORKING_MPP, tile_mpp: float = WORKING_MPP) -> float:
         """The tile's detail as a multiple of the least that is not blurred. Glass is never blurred."""
         grey = cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY)
-        return math.inf if self._is_background(grey) else self._sharpness(grey, source_mpp / tile_mpp)
+        return math.inf if self._is_background(grey) else self._sharpness(grey, source_mpp, tile_mpp)
 
     def _is_background(self, grey: np.ndarray) -> bool:
         mean, deviation = (value.item() for value in cv2.meanStdDev(grey))
         return bool(mean > self.background_mean and deviation**2 < self.background_variance)
 
-    def _sharpness(self, grey: np.ndarray, enlargement: float) -> float:
+    def _sharpness(self, grey: np.ndarray, source_mpp: float, tile_mpp: float) -> float:
         # An enlarged scan is smooth without being out of focus, so judge it at the scale it was made at.
+        enlargement = max(source_mpp, WORKING_MPP) / tile_mpp  # the thresholds are not for finer scales
         if enlargement > 1.2 and min(grey.shape) >= 8:
             grey = cv2.resize(grey, None, fx=1 / enlargement, fy=1 / enlargement)
         # Glass has no edges to offer, so a tile is judged on the part of it that is stained.

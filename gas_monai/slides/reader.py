@@ -88,7 +88,7 @@ class Slide:
     def _decode(self, level: int, region: Region) -> np.ndarray:
         try:
             return self.backend.read(level, region)
-        except (GasError, MemoryError):
+        except GasError:
             raise
         except Exception as error:  # each library has exceptions of its own
             raise GasError(

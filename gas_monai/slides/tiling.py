@@ -34,6 +34,7 @@ class Tiler:
     tile_filter: Callable[[np.ndarray, float, float], Verdict] = field(default_factory=TileFilter)
     reader: Callable[[Path, float | None, float | None], Slide] = field(default_factory=SlideReader)
     roi: Roi | None = None
+    at_scan_scale: bool = False  # tiles are cut from the scan as it is, whatever `mpp` says, as CLAM cuts them
 
     def open(self, path: Path, mpp: float | None = None, tile_mpp: float | None = None) -> Slide:
         slide = self.reader(path, mpp, tile_mpp)
@@ -45,7 +46,7 @@ class Tiler:
         slide = source.slide if isinstance(source, Tiling) else source
         if slide.reader is not None and slide.reader != self.reader:
             slide = self.open(slide.path, None if slide.mpp == slide.backend.mpp else ForcedMpp(slide.mpp[0]))
-        grid = slide.grid(self.mpp, self.tile_px)
+        grid = slide.grid(slide.mpp[0] if self.at_scan_scale else self.mpp, self.tile_px)
         if isinstance(source, Tiling) and (source.slide, source.tiler.tissue_finder) == (slide, self.tissue_finder):
             return Tiling(self, slide, grid, source.section)
         return Tiling(self, slide, grid, self.tissue_finder(slide))

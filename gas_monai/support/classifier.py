@@ -23,6 +23,7 @@ from gas_monai.runtime.weights import Weights, on_disk
 from gas_monai.stats.classification import Predictions
 from gas_monai.support.cohort import UNTRAINED_CLASSES, UNTRAINED_WIDTH, BagCohort
 from gas_monai.support.experience import OUTSIDE, Experience
+from gas_monai.support.origin import is_same_encoder
 from gas_monai.tables.folds import fold_names
 from gas_monai.tables.inputs import entry_for
 from gas_monai.tables.manifest import Entry
@@ -175,9 +176,12 @@ class Classifier:
     def require_origin(self, origin: Mapping[str, Any], name: object) -> None:
         """Refuses features made unlike those trained on. A model of FFPE is meant to meet converted slides."""
         origin, own = comparable(origin), self.origin
+        if is_same_encoder(origin, own):
+            origin["encoder"] = own["encoder"]
         for key in (
             "feature_width",
             "encoder",
+            "encoder_weights",
             "mpp",
             "tile_px",
             "pipeline",

@@ -98,14 +98,6 @@ class SlideClassifier:
         return AttendedSlide(self.classifier(bag, tiling.slide.path, entry), regions, tiling.grid, tiling.tissue), bag
 
 
-def encoder_for(classifier: Classifier, named: str | None) -> str:
-    recorded = str(classifier.origin.get("encoder", ""))
-    if named or (recorded and "#" not in recorded):
-        return str(named or recorded)
-    cause = f"came from a local file of {recorded.partition('#')[0]}" if recorded else "did not record their encoder"
-    raise GasError(f"The classifier's training features {cause}. Name the encoder with --encoder, or classify bags.")
-
-
 def _bag_path(entry: Entry) -> Path | None:
     return entry.features or (entry.path if entry.path and entry.path.suffix.lower() in BAG_SUFFIXES else None)
 
@@ -217,7 +209,7 @@ class ClassifyJob:
         scale = max(width, height) / 1024
         blank = np.full((round(height / scale) + 1, round(width / scale) + 1, 3), 255, np.uint8)
         tissue = Tissue(blank, blank[..., 0] == 0, scale, (255, 255, 255))
-        grid = TileGrid(Region(0, 0, width, height), 1, (1, 1), side)
+        grid = TileGrid(Region(0, 0, width, height), 1, (1, 1), side, bag.qupath_origin)
         _write_maps(path, AttendedSlide(prediction, regions, grid, tissue), picture, geojson)
         return self._described(entry, path, prediction, bag)
 

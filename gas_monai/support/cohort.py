@@ -142,10 +142,12 @@ class BagCohort:
     def _survey(self) -> dict[str, Any]:
         """Reads every bag once, so that a bad or foreign one stops the run before it starts."""
         first: dict[str, tuple[Any, Entry]] = {}
+        sides = Counter[int]()
         for entry in self.entries:
             assert entry.features
             bag = read_bag(entry.features)
             self.sizes[entry.features] = len(bag.features)
+            sides.update([bag.tile_px_level0] if bag.tile_px_level0 else [])
             self._generators[entry.features] = bag.origin.get("generator", "")
             if bag.features.nbytes <= self._room:
                 self._cache[entry.features] = torch.from_numpy(bag.features)
@@ -163,7 +165,10 @@ class BagCohort:
                         f"{entry.features}: its {key} is {value or 'none'}, but that of {seen[1].features} is "
                         f"{seen[0] or 'none'}. Extract all features with the same settings."
                     )
-        return {key: value for key, (value, _) in first.items() if " " not in key} | {"domain": self.domain}
+        origin = {key: value for key, (value, _) in first.items() if " " not in key} | {"domain": self.domain}
+        if "tile_px" not in origin and sides:  # a few small bags may suggest another size than they have
+            origin["scan_tile_px"] = sorted(side for side, count in sides.items() if count >= 0.1 * sides.total())
+        return origin
 
     def features(self, entry: Entry) -> torch.Tensor:
         assert entry.features

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gas_monai.data.bags import Bag, bag_of
 from gas_monai.errors import GasError
 from gas_monai.geometry import Region, bounding, in_reading_order
-from gas_monai.networks.encoders import encoder_identity
+from gas_monai.networks.backbones import encoder_identity
 from gas_monai.progress import progress_bar
 from gas_monai.runtime.devices import network_map
 from gas_monai.runtime.encoding import BatchRunner, Steps, Transform
@@ -84,11 +84,15 @@ class FeatureExtractor:
         self.tiler, self.converter, self.edits = tiler, converter, edits
         self._slide_preprocessing, self._tile_filters = slide_preprocessing, tile_filters
         self.runner = BatchRunner(network, device, precision, Steps(preprocessing, inferer, postprocessing))
-        self._identity = encoder_identity(str(encoder))
+        self._identity, self._digest = encoder_identity(str(encoder)), getattr(network, "digest", None)
 
     def origin(self, converted: bool, source: Path = Path()) -> dict[str, Any]:
         generator = self.converter.name if converted and self.converter else generator_of(source)
-        unusual = {"edits": self.edits, "roi": self.tiler.roi and self.tiler.roi.digest}
+        unusual = {
+            "encoder_weights": self._digest,
+            "edits": self.edits,
+            "roi": self.tiler.roi and self.tiler.roi.digest,
+        }
         if self._critic:
             unusual["skip_poor"] = self._critic.weights_sha256 + self._critic.edits
         return {

@@ -7,11 +7,13 @@ from gas_monai.errors import GasError
 from gas_monai.losses.quality import CriteriaLoss
 from gas_monai.networks import encoders
 from gas_monai.networks.adapter import Adapter, QualityNetwork
-from gas_monai.networks.encoders import DINOV2_S, UNI_ARCHITECTURE, TileEncoder, load_backbone
+from gas_monai.networks.backbones import DINOV2_S, load_backbone
+from gas_monai.networks.encoders import TileEncoder
+from gas_monai.networks.pathology import ENCODERS
 
 
 def test_unis_architecture_gets_the_published_adapters():
-    vit = timm.create_model(**UNI_ARCHITECTURE, num_classes=0)
+    vit = timm.create_model(ENCODERS["uni"].architecture, **ENCODERS["uni"].timm_arguments, num_classes=0)
     network = QualityNetwork(["focus"], "uni", vit=vit).train()
     assert [index + 1 for index, part in enumerate(network.adapters) if isinstance(part, Adapter)] == [8, 16, 24]
     assert {tuple(value.shape) for value in network.state_dict().values()} == {

@@ -32,7 +32,7 @@ def is_plain_image(path: Path) -> bool:
 def open_backend(path: Path, use_cucim: bool) -> Backend:
     try:
         return _open(path, use_cucim)
-    except (GasError, MemoryError):
+    except GasError:
         raise
     except Exception as error:  # each library has exceptions of its own
         raise GasError(f"{path}: cannot be opened ({error}). Check that it is a whole slide or image file.") from error

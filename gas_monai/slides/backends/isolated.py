@@ -25,7 +25,7 @@ from typing import IO, Any
 import numpy as np
 
 from gas_monai import process
-from gas_monai.errors import GasError
+from gas_monai.errors import GasError, OutOfMemoryError, expected_cause
 from gas_monai.geometry import Region
 from gas_monai.slides.backends.base import Backend
 
@@ -162,6 +162,8 @@ class IsolatedBackend(Backend):
                         return alone.ask(self._source, level, region)
                 except _CrashError as crash:
                     self._crash = str(crash)
+        if self._crash == signal.strsignal(signal.SIGKILL):  # as the system does to get memory back
+            raise MemoryError
         raise GasError(f"{self._source[1]}: its decoder crashed ({self._crash}). Copy, export or scan the slide again.")
 
     def close(self) -> None:
@@ -183,7 +185,9 @@ def serve(control: int) -> None:
                 return backend.header
             backend.read_into(level, region, _pixels_in(shared, region))
         except Exception as error:  # a library's own might not pickle
-            return next(kind for kind in (GasError, MemoryError, Exception) if isinstance(error, kind))(str(error))
+            if isinstance(expected_cause(error), OutOfMemoryError):
+                return MemoryError()
+            return (GasError if isinstance(error, GasError) else RuntimeError)(str(error))
         return None
 
     def attend(line: Connection, shared: mmap.mmap) -> None:
