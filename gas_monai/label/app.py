@@ -1,6 +1,7 @@
 """The MONAI Label app."""
 
 import json
+import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,16 @@ from monailabel.interfaces.app import MONAILabelApp
 from monailabel.utils.others.pathology import create_asap_annotations_xml, create_dsa_annotations_json
 
 from gas_monai import __version__
-from gas_monai.errors import GasError, describe
+from gas_monai.errors import GasError, MissingScaleError, describe
 from gas_monai.label.tasks import build_tasks
 
 _WRITERS = {"asap": create_asap_annotations_xml, "dsa": create_dsa_annotations_json}
+_UPLOAD_WITHOUT_SCALE = (
+    "An uploaded patch has no scale. Put its slide in the served folder, end the server's address in the client "
+    "with its µm/px, such as /mpp/0.25, or start `gas label` with --mpp."
+)
+
+log = logging.getLogger(__name__)
 
 
 class GasApp(MONAILabelApp):
@@ -40,7 +47,11 @@ class GasApp(MONAILabelApp):
         try:
             return dict(super().infer(request | {"image": str(path)}, datastore))
         except GasError as error:
-            raise HTTPException(422, describe(error).replace(f"{path.parent}/", "")) from error
+            reason = describe(error).replace(f"{path.parent}/", "")
+            if isinstance(error, MissingScaleError) and not path.is_relative_to(Path(self.studies).resolve()):
+                reason = _UPLOAD_WITHOUT_SCALE
+            log.warning(reason)  # QuPath shows only the status
+            raise HTTPException(422, reason) from error
 
     def infer_wsi(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
         """In one piece: Label's own cutting needs a GPU and OpenSlide, and attention needs the whole slide."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gas_monai.errors import GasError
+from gas_monai.geometry import ForcedMpp
 from gas_monai.label.routes import inference_only
 from gas_monai.serving import Listener
 from gas_monai.tables.inputs import IMAGE_SUFFIXES
@@ -26,6 +27,8 @@ def launch(
         raise GasError("MONAI Label is not installed. Give it an environment of its own: pip install '.[label]'.")
     if not studies.is_dir():
         raise GasError(f"{studies}: no such folder. Name the folder that holds the slides.")
+    if isinstance(settings.get("mpp"), ForcedMpp):  # which JSON would not keep
+        settings["force_mpp"] = settings.pop("mpp")
     listener = Listener(host, port, public_url)
     with tempfile.TemporaryDirectory(prefix="gas-label-") as folder:
         (Path(folder) / "main.py").write_text(_MAIN)
@@ -44,4 +47,4 @@ def launch(
 
         models = ", ".join(app_instance().info()["models"])
         log.info("For research use only. MONAI Label serves %s at %s", models, listener.url)
-        listener.run(inference_only(app))
+        listener.run(inference_only(app, app_instance().datastore().get_image_uri))

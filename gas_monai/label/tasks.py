@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from gas_monai import SYNTHETIC_NOTICE, api
 from gas_monai.assessment.slide_scores import POOR_QUALITY, score_slide
 from gas_monai.errors import GasError
 from gas_monai.files import fingerprint
-from gas_monai.geometry import Region, TileGrid
+from gas_monai.geometry import Region, TileGrid, given_scale, own_or_given
+from gas_monai.label.routes import ADDRESSED_MPP
 from gas_monai.slides.maps import Annotation
 from gas_monai.slides.reader import Slide
 from gas_monai.slides.writer import encode_png
@@ -22,13 +24,21 @@ MAX_REGION_PX = 8192
 Answer = tuple[str | None, dict[str, Any]]
 
 
+def _region_of(asked: Region, grid: TileGrid) -> Region:
+    """In the grid's pixels. For the whole image QuPath sends a size of 0, and the DSA one of −1."""
+    if asked.width <= 0 and asked.height <= 0:
+        return grid.bounds
+    left, top = grid.qupath_origin
+    return grid.from_level0(replace(asked, x=asked.x + left, y=asked.y + top)).clipped(grid.bounds)
+
+
 class _SlideTask(InferTask):
     """Remembers what it made of the last few slides, since a client asks for one region after another."""
 
     def __init__(self, model: Any, mpp: float | None, kind: str, labels: list[str], description: str) -> None:
         super().__init__(kind, labels, 2, description, {"mpp": mpp or 0.0})
-        self.model, tiler = model, getattr(model, "extractor", model).tiler
-        self._prepared = lru_cache(maxsize=4)(lambda path, mpp, _: self.prepare(tiler.open(path, mpp)))
+        self.model, self._mpp, tiler = model, mpp, getattr(model, "extractor", model).tiler
+        self._prepared = lru_cache(maxsize=4, typed=True)(lambda path, mpp, _: self.prepare(tiler.open(path, mpp)))
 
     def info(self) -> dict[str, Any]:
         return {**super().info(), "pathology": True}
@@ -39,12 +49,15 @@ class _SlideTask(InferTask):
     def __call__(self, request: dict[str, Any]) -> Answer:
         path = Path(request["image"])
         try:
-            mpp = float(request.get("mpp") or self.config()["mpp"]) or None
-            asked = Region(*map(int, [*request.get("location", (0, 0)), *request.get("size", (0, 0))]))
+            given, forced = (float(request.get(key) or 0) or None for key in ("mpp", "force_mpp"))
+            asked = Region(*map(int, [*(request.get("location") or (0, 0)), *(request.get("size") or (0, 0))]))
         except (TypeError, ValueError) as error:
             raise GasError("`location` and `size` must each be two numbers, and `mpp` one.") from error
+        mpp = own_or_given(given_scale(given or ADDRESSED_MPP.get(), forced), self._mpp)
         grid, prepared = self._prepared(path, mpp, fingerprint(path))
-        region = grid.from_level0(asked).clipped(grid.bounds) if asked.width or asked.height else grid.bounds
+        if request.get("output") != "asap":  # QuPath's format. Other clients do not crop to the scanned area.
+            grid = replace(grid, qupath_origin=(0, 0))
+        region = _region_of(asked, grid)
         if not region.area:
             raise GasError("The region lies outside the slide.")
         return self.answer(prepared, grid, region)
@@ -57,7 +70,9 @@ class _SlideTask(InferTask):
 
     def annotated(self, grid: TileGrid, annotations: Iterable[Annotation], **more: Any) -> Answer:
         chosen = [annotation for annotation in annotations if annotation.classification in self.labels]
-        elements = [{"label": item.classification, "contours": [grid.level0(item.region).corners]} for item in chosen]
+        elements = [
+            {"label": item.classification, "contours": [grid.to_qupath(item.region.corners)]} for item in chosen
+        ]
         return None, {
             "annotation": {"labels": {item.classification: item.colour for item in chosen}, "elements": elements},
             **more,
@@ -111,9 +126,11 @@ def build_tasks(
     quality_weights: str | None = None,
     classifier: str | None = None,
     encoder: str | None = None,
+    force_mpp: float | None = None,
     **shared: Any,
 ) -> dict[str, InferTask]:
     """Support is served only with a classifier, since no diagnostic weights are shipped."""
+    mpp = given_scale(mpp, force_mpp)
     converter, scorer = api.load_converter(weights, **shared), api.load_scorer(quality_weights, **shared)
     tasks: dict[str, InferTask] = {
         "generation": GenerationTask(converter, mpp, "others", [], "A synthetic FFPE-like image. Research use only."),
