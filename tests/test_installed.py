@@ -5,12 +5,14 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
 
-from tests.processes import ROOT, serving
+from gas_monai import __version__
+from tests.processes import ROOT, extra_python, free_port, serving
 from tests.samples import QUICK_GAN, read_json, unpaired_folders
 
 
@@ -31,7 +33,7 @@ def source(tmp_path):
     return tmp_path / "source"
 
 
-@pytest.mark.parametrize("route", ["wheel", "git without Node"])
+@pytest.mark.parametrize("route", ["wheel", "git with a Python index alone"])
 def test_an_installed_copy_runs_the_demo_the_viewer_and_training(route, source, tmp_path, monkeypatch):
     venv.create("env")
     python = tmp_path / "env/bin/python"
@@ -39,10 +41,8 @@ def test_an_installed_copy_runs_the_demo_the_viewer_and_training(route, source, 
         pip("wheel", "--no-deps", "--wheel-dir", "dist", source)
         pip("--python", python, "install", "--no-deps", *Path("dist").glob("*.whl"))
     else:
-        Path("only-git").mkdir()
-        Path("only-git/git").symlink_to(shutil.which("git"))
-        without_node = os.environ | {"PATH": str(tmp_path / "only-git")}
-        pip("--python", python, "install", "--no-deps", f"git+{source.as_uri()}", env=without_node)
+        closed = {"npm_config_registry": f"http://127.0.0.1:{free_port()}", "npm_config_cache": str(tmp_path / "npm")}
+        pip("--python", python, "install", "--no-deps", f"git+{source.as_uri()}", env=os.environ | closed)
     # The dependencies are borrowed. A folder named in a .pth file brings no .pth files, so the checkout stays out.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
@@ -53,7 +53,7 @@ def test_an_installed_copy_runs_the_demo_the_viewer_and_training(route, source, 
     said = subprocess.check_output([tmp_path / "env/bin/gas", "demo"], text=True, env=offline)
     assert said.rstrip().endswith("serve gas-demo") and Path("gas-demo/results/before-after.png").is_file()
     with serving("serve", "gas-demo", python=python, env=offline) as client:
-        assert [(slide["name"], slide["synthetic"]) for slide in client.get("/api/slides").json()] == [
+        assert sorted((slide["name"], slide["synthetic"]) for slide in client.get("/api/slides").json()) == [
             ("frozen.tiff", False),
             ("results/ffpe-like.tiff", True),
         ]
@@ -72,3 +72,22 @@ def test_an_installed_copy_runs_the_demo_the_viewer_and_training(route, source, 
         check=True,
     )
     assert read_json("work/gas_generation/run/model.json")["epoch"] == 1
+
+
+def test_the_deploy_package_lists_what_the_project_needs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = [*project["dependencies"], *project["optional-dependencies"]["deploy"]]
+    listed = (ROOT / "gas_monai/deploy/requirements.txt").read_text().splitlines()[1:]
+    assert sorted(listed) == sorted(line for line in needed if not line.startswith("monai-deploy"))
+    assert f"version: {__version__}\n" in (ROOT / "gas_monai/deploy/app.yaml").read_text()
+
+
+def test_the_folder_that_the_manual_packages_runs_as_the_container_would_run_it(source, small_slide):
+    python = extra_python("deploy") or pytest.skip("`make test` sets up the environment for deploy")
+    pip("install", "--no-deps", "--target", "app", source)
+    for name in ("__main__.py", "requirements.txt"):
+        shutil.copy(Path("app/gas_monai/deploy", name), "app")
+    Path("in").mkdir()
+    shutil.copy(small_slide, "in")
+    subprocess.run([python, "app", "-i", "in", "-o", "out"], check=True, env=os.environ | {"GAS_FORCE_MPP": "0.25"})
+    assert read_json("out/small.case.json")["conversion"]["size"] == [550, 450]

@@ -175,7 +175,8 @@ def test_monai_deploy_returns_a_derived_dicom_series(slide, expected, classifier
 
     (record,) = Path("out").glob("*.case.json")
     assert read_json(record)["prediction"]["models"] == 2 and list(Path("out").glob("*.html"))
-    source, levels = pydicom.dcmread(next(Path("in").iterdir())), list(Path("out").glob("*.dicom/*.dcm"))
+    source = max(map(pydicom.dcmread, Path("in").iterdir()), key=lambda level: level.TotalPixelMatrixColumns)
+    levels = list(Path("out").glob("*.dicom/*.dcm"))
     for level in map(pydicom.dcmread, levels):
         assert (level.StudyInstanceUID, level.PatientName, level.ImageType[0]) == (
             source.StudyInstanceUID,
@@ -184,6 +185,10 @@ def test_monai_deploy_returns_a_derived_dicom_series(slide, expected, classifier
         )
         assert level.SeriesInstanceUID != source.SeriesInstanceUID and "SYNTHETIC" in level.SeriesDescription
         assert level.DeviceSerialNumber != "SECRET"
+        (derivation,) = level.SharedFunctionalGroupsSequence[0].DerivationImageSequence
+        (image,) = derivation.SourceImageSequence
+        assert image.ReferencedSOPInstanceUID == source.SOPInstanceUID and derivation.DerivationCodeSequence
+        assert image.PurposeOfReferenceCodeSequence[0].CodeValue == "121322"
     assert largest_difference(open_slide(levels[0]).read(REGION), expected) <= 1
 
     Path("empty").mkdir()

@@ -10,6 +10,7 @@ import torch  # noqa: F401 - loads the CUDA runtime that Holoscan links to, even
 from gas_monai import api
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.errors import GasError
+from gas_monai.geometry import given_scale
 from gas_monai.tables.inputs import find_manifest, images_in, list_inputs
 
 try:
@@ -78,13 +79,17 @@ class GasApplication(Application):
         self.settings = _models(Path(arguments.model or environment.model), is_named=bool(arguments.model))
         self.settings["lossless"] = os.environ.get("GAS_LOSSLESS", "").casefold() in ("1", "true", "yes") or None
         self.settings |= {"bundles": bundles, "roi": os.environ.get("GAS_ROI") or None}
-        try:
-            self.settings["mpp"] = float(os.environ["GAS_MPP"]) if os.environ.get("GAS_MPP") else None
-        except ValueError:
-            raise GasError("GAS_MPP must be a number, such as 0.5.") from None
+        self.settings["mpp"] = given_scale(_number("GAS_MPP"), _number("GAS_FORCE_MPP"))
 
     def compose(self) -> None:
         self.add_flow(CaseOperator(self, CountCondition(self, 1), name="case"), DicomOperator(self, name="dicom"))
+
+
+def _number(variable: str) -> float | None:
+    try:
+        return float(os.environ[variable]) if os.environ.get(variable) else None
+    except ValueError:
+        raise GasError(f"{variable} must be a number, such as 0.5.") from None
 
 
 def _models(folder: Path, is_named: bool) -> dict[str, Any]:
