@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 import cv2
@@ -29,6 +30,13 @@ def content_key(path: Path) -> str:
             file.seek(max(size - _SAMPLE_BYTES, 0) * index // (_SAMPLES - 1))
             digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()[:32]
+
+
+def snapshot_source(path: Path) -> str | None:
+    """The key that the viewer writes into a snapshot of generated pixels, which looks like no whole slide."""
+    with path.open("rb") as file:
+        found = re.search(rb"Snapshot of slide ([0-9a-f]{32})", file.read(_SAMPLE_BYTES))
+    return found[1].decode() if found else None
 
 
 def open_at_any_scale(path: Path) -> Slide:

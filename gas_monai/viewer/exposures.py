@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from gas_monai.errors import GasError
 from gas_monai.slides.marks import generator_of
-from gas_monai.viewer.contents import are_alike, look_of
+from gas_monai.viewer.contents import are_alike, look_of, snapshot_source
 from gas_monai.viewer.database import Database, now
 from gas_monai.viewer.library import SlideFile
 from gas_monai.viewer.readers import People, Visitor
@@ -56,6 +56,8 @@ class Exposures:
         with self._database.transaction() as connection:
             row = file.content, file.is_generated, aspect, look
             connection.execute("INSERT OR IGNORE INTO looks VALUES (?, ?, ?, ?)", row)
+            if file.is_generated and (source := snapshot_source(file.path)):
+                connection.execute("INSERT OR IGNORE INTO copies VALUES (?, ?)", (source, file.content))
             candidates = "SELECT slide, look FROM looks WHERE generated != ? AND ABS(aspect / ? - 1) < ?"
             for other, its_look in connection.execute(candidates, (*row[1:3], _ASPECT_TOLERANCE)).fetchall():
                 if are_alike(look, its_look):

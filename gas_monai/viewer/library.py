@@ -132,6 +132,7 @@ class Library:
         facts = {
             "id": file.id,
             "name": file.name,
+            "content": file.content,
             "version": file.version,
             "bytes": file.size,
             "synthetic": file.is_generated,
@@ -159,8 +160,8 @@ class Library:
         return self.find(file.id)
 
     def public(self, error: BaseException) -> str:
-        """The message without the server's paths."""
-        return describe(error).replace(f"{self.folder}{os.sep}", "")
+        """The message without the server's paths, and with the page's button in place of a command's option."""
+        return describe(error).replace(f"{self.folder}{os.sep}", "").replace("with --force-mpp", "under “Scale…”")
 
 
 def is_listed(path: Path) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from gas_monai.assessment.scorer import QualityScorer
 from gas_monai.assessment.slide_scores import score_slide
-from gas_monai.assessment.triage import triage
+from gas_monai.assessment.triage import Triage, triage
 from gas_monai.assessment.verdict import fault_name
 from gas_monai.files import read_record, write_json
 from gas_monai.generation.job import ConvertJob, companions
@@ -54,10 +54,12 @@ class Tasks:
 
     def _job(self, file: SlideFile, task: str) -> Job | None:
         job = self._jobs.get(self._key(file, task))
-        if task == "convert" and (job is None or job.state == "done"):
+        if job and job.state != "done":
+            return job
+        if task == "convert":
             output = self.converted_path(file)  # newer ones may have pushed it out
             return Job(state="done") if output.is_file() and companions(output)[0].is_file() else None
-        if task == "verdict" and job is None and (scorer := self._analysis.scorer.loaded):
+        if task == "verdict" and (scorer := self._analysis.scorer.loaded):
             stored = read_record(self._verdict_path(file, scorer))
             return Job(state="done", result=stored) if stored else None
         return job
@@ -88,11 +90,10 @@ class Tasks:
     def cancel(self, file: SlideFile, task: str) -> None:
         self._jobs.cancel(self._key(file, task))
 
-    def _verdict(self, file: SlideFile) -> dict[str, Any]:
+    def _verdict(self, file: SlideFile) -> None:
         path = self._verdict_path(file, scorer := self._analysis.scorer())
-        if not (verdict := read_record(path)):
-            write_json(path, verdict := asdict(triage(scorer, self._analysis.tiling(file))))
-        return verdict
+        if not read_record(path):
+            write_json(path, asdict(triage(scorer, self._analysis.tiling(file))))
 
     def _convert(self, file: SlideFile) -> None:
         output, stored = self.converted_path(file), 0
@@ -117,6 +118,8 @@ class Tasks:
         tiling = scorer.tiler(self._analysis.tiling(file))
         scores = score_slide(scorer, tiling, tiling.regions)
         summary = scores.summary()
+        whole = Triage(summary["verdict"], summary["reason"], len(tiling.regions), len(tiling.regions), is_close=False)
+        write_json(self._verdict_path(file, scorer), asdict(whole))  # in place of one from a sample
         faults = [
             {
                 "criterion": criterion,

@@ -31,6 +31,8 @@ def remove_leftovers(folder: Path) -> None:
 
 async def receive(folder: Path, name: str, length: int, chunks: AsyncIterator[bytes]) -> None:
     target = folder / name
+    if target.suffix.lower() not in _ONE_FILE_SUFFIXES:
+        raise Refusal(f"{name}: only {', '.join(_ONE_FILE_SUFFIXES)} files can be uploaded.")
     if (
         re.search(r"[/\\\x00-\x1f]", name)
         or name.startswith(".")
@@ -38,8 +40,6 @@ async def receive(folder: Path, name: str, length: int, chunks: AsyncIterator[by
         or not is_listed(target)
     ):
         raise Refusal(f"{name}: choose a plain name of at most 200 bytes that does not end in 'label' or 'macro'.")
-    if target.suffix.lower() not in _ONE_FILE_SUFFIXES:
-        raise Refusal(f"{name}: only {', '.join(_ONE_FILE_SUFFIXES)} files can be uploaded.")
     if length > MAX_UPLOAD_BYTES:
         raise TooLarge(f"{name}: an upload may be at most {MAX_UPLOAD_BYTES // 10**9} GB.")
     if length + _SPARE_BYTES > shutil.disk_usage(folder).free:

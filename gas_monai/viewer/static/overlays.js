@@ -4,7 +4,6 @@ import { el, figure, fill, note, percent, problem, segments, table } from "./dom
 import { GradCam } from "./grad-cam.js";
 import { follow } from "./jobs.js";
 import { FLAG, INK } from "./stage.js";
-import { verdictOf } from "./verdict.js";
 
 const NAMES = { none: "None", tissue: "Tissue", change: "Change", quality: "Quality", attention: "Class" };
 const TASKS = { tissue: "tissue", change: "convert", quality: "quality", attention: "attention" };
@@ -26,15 +25,15 @@ export class Overlays {
   #chosen = null;
   #onPoint = null;
 
-  constructor(stage, routes, form, settings) {
-    Object.assign(this, { stage, routes, form, address: stage.address, heat: settings.heat });
+  constructor(stage, routes, form, verdict, settings) {
+    Object.assign(this, { stage, routes, form, verdict, address: stage.address, heat: settings.heat });
     this.opacity = this.address.numbers("opacity", 1)[0]?.[0] ?? 0.6;
     const isOffered = (kind) => (kind !== "attention" || settings.has_classifier) && !(stage.slide.synthetic && ["change", "attention"].includes(kind));
     const kinds = Object.entries(NAMES).filter(([kind]) => isOffered(kind));
     this.picker = segments("Overlay", kinds, "none", (kind) => this.#load(kind));
     this.details = el(".stack");
     this.element = el("section", el("h2", "Overlay"), el(".stack", this.picker, this.details));
-    this.gradCam = new GradCam(stage, routes, this.#ramp("no evidence", "strong evidence"), () => this.#onPoint?.(null));
+    this.gradCam = new GradCam(stage, routes, this.#ramp("least", "most evidence of the fault"), () => this.#onPoint?.(null));
     stage.painters.push((context, onScreen) => this.#paint(context, onScreen));
     stage.viewer.addHandler("canvas-click", ({ quick, position, shift }) => {
       if (quick && !shift && !stage.element.classList.contains("tracing")) this.#onPoint?.(stage.viewport.pointFromPixel(position));
@@ -68,6 +67,7 @@ export class Overlays {
     };
     slider.onpointerup = () => slider.blur(); // gives the arrow keys back to the slide
     fill(this.details, this[kind](job.result), el("label.row.note", "Opacity", slider));
+    if (this.picker.contains(document.activeElement)) this.element.scrollIntoView({ block: "nearest" });
     this.stage.refresh();
   }
 
@@ -98,7 +98,7 @@ export class Overlays {
     for (const { outlines, path } of faults) {
       for (const ring of outlines.features.flatMap((feature) => ringsOf(feature, this.stage.slide))) path.addPath(new Path2D(`M${ring.join("L")}Z`));
     }
-    const extent = ({ share, mm2 }) => (share === null ? "not assessable" : share ? `${percent(share)} · ${figure(mm2)} mm²` : "none");
+    const extent = ({ share, mm2 }) => (share === null ? "not assessable" : share ? `${share < 0.005 ? "<1%" : percent(share)} · ${figure(mm2)} mm²` : "none");
     const options = faults.map((fault) => [fault.criterion, [swatch(fault.colour), el("span.grow", fault.name), extent(fault)]]);
     const show = () => {
       const shown = faults.filter(({ criterion }) => ["", criterion].includes(picker.value));
@@ -118,7 +118,8 @@ export class Overlays {
     };
     this.#onPoint(this.address.numbers("tile", 2).map(([x, y]) => ({ x, y }))[0]);
     const about = note("Click the tissue to see what the model looked at. ", result.labels === "simulated" && "It learned from simulated faults.");
-    return [el("div", verdictOf({ state: "done", result })), picker, about];
+    this.verdict?.update(); // now from every tile
+    return [picker, about];
   }
 
   attention({ prediction }) {

@@ -8,14 +8,15 @@ import { Ruler } from "./ruler.js";
 import { askForScale } from "./scale.js";
 import { snapshot } from "./snapshot.js";
 import { MAGNIFICATIONS, MODES, Stage } from "./stage.js";
-import { verdictSection } from "./verdict.js";
+import { Verdict } from "./verdict.js";
 
 const TOOLS = { pan: "Pan", convert: "Convert", ruler: "Ruler" };
-const HINTS = { pan: "Hold Shift to convert by click or drag.", convert: "Click a field or drag a region.", ruler: "Drag to measure. " };
+const HINTS = { convert: "Click a field or drag a region.", ruler: "Drag to measure." };
 const SHORTCUTS = [
   ["L", "Live conversion"],
   ["O", "Original or generated"],
   ["C", "Convert or pan"],
+  ["Shift", "Convert while held"],
   ["R", "Ruler or pan"],
   ["V", "Next way of comparing"],
   ["0", "Fit the slide"],
@@ -89,23 +90,26 @@ export async function slidePage({ main, settings, signal, id, query }) {
   const tools = Object.entries(TOOLS).filter(([name]) => !(slide.synthetic && name === "convert"));
   const tool = segments("Tool", tools, "pan", (name) => {
     stage.element.classList.toggle("tracing", name !== "pan");
-    hint.textContent = slide.synthetic && name === "pan" ? "" : HINTS[name];
+    hint.textContent = HINTS[name] ?? "";
     address.set({ tool: name !== "pan" && name });
   });
   tool.choose(tools.find(([name]) => name === address.get("tool"))?.[0] ?? "pan");
-  const overlays = new Overlays(stage, routes, form, settings);
+  const verdict = slide.synthetic ? null : new Verdict(routes, signal);
+  const overlays = new Overlays(stage, routes, form, verdict, settings);
   const converter = slide.synthetic ? null : new Converter(stage, routes, form, tool);
-  const button = (text, onclick) => el("button.grow", text, { onclick });
+  const actions = {
+    Snapshot: () => snapshot(stage, settings.notice, overlays.caption),
+    "Copy link": () => copyLink(address),
+    "Scale…": () => changeScale(slide, address),
+  };
+  const buttons = el(".row", Object.entries(actions).map(([text, onclick]) => el("button.grow", text, { onclick })));
+  const toolbox = el("section.stack", tool, note(hint, " ", new Ruler(stage, tool).element), buttons);
   const about = el(
     "section.stack",
-    el(".row", button("Snapshot", () => snapshot(stage, settings.notice, overlays.caption)), button("Copy link", () => copyLink(address)), button("Scale…", () => changeScale(slide, address))),
     el("details.with-keyboard", el("summary", "Keyboard shortcuts"), table([], SHORTCUTS.map(([key, text]) => [el("kbd", key), text]))),
     note(el("b", slide.name), ` · ${slide.width} × ${slide.height} px at ${slide.mpp.toPrecision(3)} µm/px · weights ${settings.weights.slice(0, 8)}`),
   );
-  fill(
-    panel,
-    el("div", !slide.synthetic && verdictSection(routes, signal), el("section.stack", tool, note(hint, " ", new Ruler(stage, tool).element)), converter?.element),
-    el("div", !slide.synthetic && form.element, overlays.element, about),
-  );
+  // Two columns, on an upright tablet.
+  fill(panel, el("div", verdict?.element, toolbox, converter?.element), el("div", !slide.synthetic && form.element, overlays.element, about));
   listenToKeys(stage, converter, tool, signal);
 }

@@ -47,7 +47,7 @@ export async function snapshot(stage, notice, overlay) {
   const isSynthetic = stage.isGeneratedInView;
   const caption = [isSynthetic && "Contains SYNTHETIC pixels", "Research use only", overlay && `Overlay: ${overlay}`].filter(Boolean).join(" · ");
   const png = await new Promise((resolve) => draw(stage, caption).toBlob(resolve));
-  const href = URL.createObjectURL(isSynthetic ? withNotice(png, notice) : png);
+  const href = URL.createObjectURL(isSynthetic ? withNotice(png, `${notice} Snapshot of slide ${stage.slide.content}.`) : png);
   const stem = stage.slide.name.replace(/^.*\/|\.[^.]*$/g, "");
   el("a", { href, download: `${stem}-snapshot${isSynthetic ? "-synthetic" : ""}.png` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

@@ -31,6 +31,7 @@ export class Stage {
       element: this.pane.firstChild,
       drawer: "canvas",
       showNavigationControl: false,
+      immediateRender: true, // no detour through coarser levels, which look like poor focus
       animationTime: 0.35,
       zoomPerScroll: 1.35,
       minZoomImageRatio: 0.5,
