@@ -4,13 +4,14 @@ import itertools
 import random
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import numpy as np
 import psutil
+from playwright.sync_api import Page
 
 from benchmarks.measure import Figure, paper_tile_seconds, seconds
 from benchmarks.slides import build_slide
@@ -19,6 +20,15 @@ from tests.browser import chromium
 from tests.processes import serving, wait_for
 
 _SIDE_PX = 50_000
+_SCREENS = {"laptop": {"width": 1366, "height": 768}, "monitor": {"width": 1920, "height": 1080}}
+_LIVE_SCREENS = 7
+_JUMP = """async (hash) => {
+  const [start, old] = [performance.now(), document.querySelector(".stage")];
+  const isDrawn = () => !old?.isConnected && document.querySelector("[aria-busy=false] .synthetic:not([hidden])");
+  location.hash = hash;
+  while (!isDrawn()) await new Promise(requestAnimationFrame);
+  return performance.now() - start;
+}"""
 
 
 def _pan(client: httpx.Client, slide: str, seed: int, steps: int) -> list[float]:
@@ -32,6 +42,29 @@ def _pan(client: httpx.Client, slide: str, seed: int, steps: int) -> list[float]
             latencies += connections.map(lambda path: seconds(lambda: client.get(path).raise_for_status()), paths)
             time.sleep(max(0.5 - (time.perf_counter() - start), 0))
     return latencies
+
+
+def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def _live(page: Page, server: psutil.Process) -> Iterator[Figure]:
+    """From opening a link to new tissue, in Live at 20×, until the last generated tile of the screen is drawn."""
+    page.evaluate("sessionStorage.goesNameless = true")
+    serving_ones = {server, *server.children(recursive=True)}
+    groups = serving_ones, set(psutil.Process().children(recursive=True)) - serving_ones
+    places = itertools.count(2000, 1300)
+    for name, size in _SCREENS.items():
+        page.set_viewport_size(size)
+        waits, busy = [], []
+        for index in range(_LIVE_SCREENS):
+            view = f"#/slide/{slide_id('viewed.svs')}?x={next(places)}&y={4500 + 61 * index}&mag=20&live=1"
+            before = np.array([_cpu_seconds(group) for group in groups])
+            waits.append(page.evaluate(_JUMP, view) / 1000)
+            busy.append([_cpu_seconds(group) for group in groups] - before)
+            wait_for(lambda: server.cpu_percent(0.3) < 5)  # for the tiles that are converted ahead
+        cpu = dict(zip(("server_cpu_seconds", "browser_cpu_seconds"), np.median(busy, 0), strict=True))
+        yield f"Live, a new screen on a {name}", {"seconds": np.median(waits), "slowest": max(waits), **cpu}
 
 
 def run(data: Path, work: Path) -> Iterator[Figure]:
@@ -52,7 +85,8 @@ def run(data: Path, work: Path) -> Iterator[Figure]:
                 "return c?.getContext('2d').getImageData(c.width / 2, c.height / 2, 1, 1).data[3] === 255; }"
             )
             yield "first view in Chromium", {"seconds": time.perf_counter() - start}
-        client.post(f"/api/slides/{slide_id('viewed.svs')}/prepare")
+            client.post(f"/api/slides/{slide_id('viewed.svs')}/prepare")
+            yield from _live(page, psutil.Process(client.process.pid))
 
         places = itertools.count(3001, 1100)
 
