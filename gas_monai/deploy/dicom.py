@@ -96,7 +96,7 @@ def _full_resolution(path: Path) -> Any:
 
 
 def _item(**elements: Any) -> Any:
-    item = pydicom.Dataset()
+    item: Any = pydicom.Dataset()
     item.update(elements)
     return item
 

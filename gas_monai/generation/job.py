@@ -97,6 +97,7 @@ def _summary(tiling: Tiling, reports: Sequence[TileReport]) -> dict[str, Any]:
         "synthetic": True,
         "notice": SYNTHETIC_NOTICE,
         "reader": tiling.slide.backend.name,
+        "reader_notes": list(tiling.slide.backend.notes),
         "source_mpp": list(tiling.slide.mpp),
         "mpp": tiling.grid.mpp,
         "size": [tiling.grid.bounds.width, tiling.grid.bounds.height],
@@ -124,7 +125,7 @@ class ConvertJob:
 
     def __init__(self, converter: Converter, output: str | Path, lossless: bool = False) -> None:
         self.converter, self.output, self.lossless = converter, Path(output).absolute(), lossless
-        if self.output.suffix.lower() in (".jpg", ".jpeg", ".svs", ".ndpi", ".dcm") or (
+        if self.output.suffix.lower() in (".jpg", ".jpeg", ".bmp", ".webp", ".svs", ".ndpi", ".dcm") or (
             self.output.is_file() and not self._is_one_file
         ):
             raise GasError(f"{output}: cannot be written. Name a folder, or a file ending in .tiff, .ome.tif or .png.")

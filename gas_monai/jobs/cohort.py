@@ -92,9 +92,7 @@ class Cohort:
 
     def _here(self) -> Iterator[tuple[int, dict[str, Any] | str]]:
         for index, entry in enumerate(self.entries):
-            with isolating() if len(self.entries) > 1 else nullcontext():
-                outcome = _attempt(self.job, entry)
-            yield index, outcome
+            yield index, _attempt(self.job, entry, is_alone=len(self.entries) == 1)
 
     def _on_cluster(self) -> Iterator[tuple[int, dict[str, Any] | str]]:
         try:
@@ -128,10 +126,11 @@ def _itself(job: SlideJob) -> SlideJob:
     return job
 
 
-def _attempt(job: SlideJob, entry: Entry) -> dict[str, Any] | str:
+def _attempt(job: SlideJob, entry: Entry, is_alone: bool = False) -> dict[str, Any] | str:
     """The record, or the reason for failure."""
     try:
-        return job(entry)
+        with nullcontext() if is_alone else isolating():
+            return job(entry)
     except Exception as error:  # whatever one slide does, the rest must finish
         log.debug("%s failed", entry.slide_id, exc_info=True)
         return describe(error) if isinstance(expected_cause(error), GasError) else f"{entry.path}: {describe(error)}"

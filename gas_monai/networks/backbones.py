@@ -50,7 +50,9 @@ def load_backbone(name: str, input_px: int | None = None, **options: Any) -> Any
             raise _unavailable(model_name, recipe.repository, error) from error
         return model.eval().requires_grad_(False)
     file = file or _fetched(model_name, recipe.repository, _WEIGHT_FILES)
-    model = timm.create_model(**arguments, **({"weight_init": "skip"} if model_name in ENCODERS else {}))
+    if model_name in ENCODERS:
+        arguments["weight_init"] = "skip"  # which takes longer than reading the file
+    model = timm.create_model(**arguments)
     try:
         fill(model, file, is_cut_short=bool(options.get("features_only")))
     except Exception as error:  # torch, safetensors and timm each have their own

@@ -98,7 +98,7 @@ class Tissue:
             is_glass &= erode(brightest - darkest < 8, 2)
         else:
             is_glass &= ~self.mask
-        nearest = self.glass[1]
+        nearest: np.ndarray | float = self.glass[1]
         for radius in (round(200 / self.mpp), 4, 1):
             nearest = _mean_nearby(green, is_glass, radius, nearest)
         return np.minimum(nearest, self.glass[1]).astype(np.uint8)

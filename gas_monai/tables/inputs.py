@@ -14,7 +14,7 @@ from gas_monai.tables.table import TABLE_SUFFIXES, read_table
 
 IMAGE_SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".dcm", ".isyntax", ".scn", ".bif", ".vms", ".svslide"),
-    *(".png", ".jpg", ".jpeg"),
+    *(".tf2", ".tf8", ".qptiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp"),
 )
 BAG_SUFFIXES = (".h5", ".hdf5", ".pt")
 Inputs = str | Path | Iterable[str | Path]

@@ -54,6 +54,10 @@ def test_an_overview_is_never_taken_for_the_scan_though_it_comes_first(mpp, name
     assert ("left out" in caplog.text) == is_told
 
 
+def test_a_scan_whose_own_name_says_overview_is_kept():
+    assert np.array_equal(read_all(write_images("a.ome.tif", (FIRST, 0.5, "overview 20x"), (SECOND, None, ""))), FIRST)
+
+
 def test_an_overview_larger_than_the_scan_is_left_out():
     assert np.array_equal(read_all(write_images("a.ome.tif", (FIRST, 3.5, ""), (SECOND, 0.5, ""))), SECOND)
 
@@ -62,6 +66,13 @@ def test_an_overview_larger_than_the_scan_is_left_out():
 def test_levels_stored_as_images_of_their_own_are_not_scenes(mpp):
     with open_slide(write_images("a.ome.tif", (FIRST, 0.5, ""), (shrink(FIRST, 4), mpp, ""))) as slide:
         assert slide.backend.level_sizes == [(1200, 800), (300, 200)] and not slide.backend.notes
+
+
+def test_bio_formats_plain_tiff_has_its_label_under_imagejs_header():
+    with tifffile.TiffWriter("a.tif") as tiff:
+        for pixels in (FIRST, section(200, 300)):
+            tiff.write(pixels, description="ImageJ=\nhyperstack=true\nimages=3\nchannels=3", metadata=None)
+    assert np.array_equal(read_all("a.tif", 0.5), FIRST)
 
 
 def test_the_middle_of_a_focal_stack_is_read_and_the_user_is_told(caplog):

@@ -84,7 +84,8 @@ def quiet_cucim() -> Iterator[Any]:
 
 class CuCimBackend(Backend):
     def __init__(self, path: Path, described: Backend) -> None:
-        super().__init__(**described.header | {"name": "cucim", "blurred_levels": ()})
+        super().__init__(**described.header)
+        self.name, self.blurred_levels = "cucim", ()
         with quiet_cucim() as cucim:
             self._image = cucim.CuImage(str(path))
         levels = self._image.resolutions

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
 import tifffile
 
+from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.backends.base import FINEST_MPP, Backend
 from gas_monai.slides.backends.oriented import ORIENTATION_TAG, upright
@@ -19,6 +20,7 @@ from gas_monai.slides.backends.tiff_pixels import TiffImage
 _EXTRA = re.compile(r"(?<![a-z])(label|macro|overview|thumbnail|preview|barcode)(image)?(?![a-z])", re.IGNORECASE)
 _OVERVIEW_COARSER_BY = 3  # scenes at 20× and 40× may share a file
 _COMPARED_PX = 32
+_MOST_IMAGES = 2000
 
 
 @dataclass
@@ -52,10 +54,10 @@ def open_tiff(path: Path) -> Backend:
     with tifffile.TiffFile(path, is_svs=False) as tiff:  # or the second page would always be the thumbnail
         if not len(tiff.pages):
             raise ValueError("it is cut short")
-        listed = list(list_images(path, tiff))
-        # A word such as "macro" in every name came from the file's own.
-        named = [item for item in listed if not _EXTRA.search(item.name)]
-        named = named if any(not item.is_reduced for item in named) else listed
+        listed = list(islice(list_images(path, tiff), _MOST_IMAGES + 1))
+        if len(listed) > _MOST_IMAGES:
+            raise GasError(f"{path}: holds over {_MOST_IMAGES} images. Export the scenes that you need.")
+        named = _without_named_extras(listed)
         candidates = _with_levels([item for item in named if item.image.channels >= 3] or named)
         scenes = _without_extras(candidates)
         opened = [upright(TiffBackend(scene), scene.levels[0].page.tags.valueof(ORIENTATION_TAG)) for scene in scenes]
@@ -66,6 +68,14 @@ def open_tiff(path: Path) -> Backend:
         notes.append(f"also holds what seems a label or an overview ({sizes}), which is left out")
     backend.notes += tuple(dict.fromkeys(notes))
     return backend
+
+
+def _without_named_extras(listed: Sequence[Listed]) -> Sequence[Listed]:
+    """A word such as "macro" in every name, or in that of the largest and finest image, came from the slide's own."""
+    largest = max(listed, key=lambda item: item.image.bounds.area)
+    is_finest = largest.mpp and all(largest.mpp <= item.mpp for item in listed if item.mpp)
+    kept = [item for item in listed if not _EXTRA.search(item.name) or (is_finest and item is largest)]
+    return kept if any(not item.is_reduced for item in kept) else listed
 
 
 def _with_levels(listed: Sequence[Listed]) -> list[_Scene]:

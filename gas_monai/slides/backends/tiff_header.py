@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -42,6 +43,8 @@ class Listed:
 
 def list_images(path: Path, tiff: Any) -> Iterator[Listed]:
     _mend_description(tiff.pages.first)
+    if tiff.is_imagej and len({page.shape for page in islice(tiff.pages, 64)}) > 1:
+        tiff.is_imagej = False  # Bio-Formats puts several series under a header that describes one
     described = _ome_images(tiff) if tiff.series and tiff.series[0].kind == "ome" else []
     for number, series in enumerate(tiff.series):
         ome = described[number] if len(described) == len(tiff.series) else None
@@ -127,7 +130,7 @@ def _ome_scale(ome: Any) -> Scale | None:
 
 def _imagej_scale(tiff: Any, page: Any) -> Scale | None:
     """ImageJ names its unit in the description, and gives pixels for each in the resolution tags."""
-    unit = re.search(r"^unit=(.+)$", tiff.pages.first.description, re.MULTILINE) if tiff.is_imagej else None
+    unit = re.match(r"(?s)ImageJ=.*\nunit=([^\n]+)", tiff.pages.first.description)
     return unit and _tag_scale(page, _micrometres(unit[1]))
 
 
