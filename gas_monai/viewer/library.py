@@ -82,7 +82,7 @@ class Library:
         return slide_id(path.relative_to(self.folder).as_posix())
 
     def scan(self) -> list[SlideFile]:
-        slides, files = [], {}
+        slides, files = [], dict[str, list[Path]]()
         for paths in self._walk():
             files |= dict.fromkeys(map(self._id, paths), paths)
             with suppress(FileNotFoundError):
