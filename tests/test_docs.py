@@ -31,6 +31,7 @@ SMALLER = {
     "features": [f"--encoder={PLANTED_ENCODER}"],
     "evaluate": [f"--encoder={PLANTED_ENCODER}"],
     "crossval": ["--epochs=1", "--folds=2"],
+    "experiment": ["--epochs=1", "--folds=2", f"--encoder={PLANTED_ENCODER}"],
     "study": ["--patches=1", "--patch-px=128"],
 }
 
