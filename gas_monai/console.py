@@ -11,13 +11,13 @@ class _Console(logging.Handler):
     """Results to standard output and trouble to standard error, each on a line clear of any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         is_trouble = record.levelno >= logging.WARNING
         text = f"{record.levelname.lower()}: {self.format(record)}" if is_trouble else self.format(record)
         stream = sys.stderr if is_trouble else sys.stdout
         encoding = stream.encoding or "utf-8"
-        tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        # Without tqdm there is no bar, and there may be no memory left to import it.
+        write = getattr(getattr(sys.modules.get("tqdm"), "tqdm", None), "write", print)
+        write(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
         stream.flush()
 
 

@@ -42,11 +42,9 @@ def expected_cause(error: BaseException) -> BaseException | None:
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return True
-    return (
-        not isinstance(error, GasError) and not getattr(error, "filename", None) and bool(_NO_MEMORY.search(str(error)))
-    )
+    if isinstance(error, OSError) and error.errno:
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or (not isinstance(error, GasError) and bool(_NO_MEMORY.search(str(error))))
 
 
 def describe(error: BaseException) -> str:
