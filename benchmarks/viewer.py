@@ -115,5 +115,7 @@ def run(data: Path, work: Path) -> Iterator[Figure]:
             for done in range(0, 10_000, 2500):
                 paths = (f"{slide}/tiles/0/{index % 97}_{index // 97 % 97}.jpg" for index in range(done, done + 2500))
                 list(readers.map(lambda path: client.get(path).raise_for_status().status_code, paths))
-                memory[f"gib_after_{done + 2500}"] = psutil.Process(client.process.pid).memory_info().rss / 2**30
+                server = psutil.Process(client.process.pid)
+                resident = sum(part.memory_info().rss for part in (server, *server.children()))
+                memory[f"gib_after_{done + 2500}"] = resident / 2**30
         yield "memory over 10,000 requests", memory

@@ -118,7 +118,7 @@ def test_tile_follows_the_workspace(gas, work, small_slide):
     assert "0 kept" in gas("tile", small_slide, "-o", "out", "--bundles", work).out
     assert (
         api.load_converter(bundles=work).open(gas_monai.open_slide(small_slide)).tiling.slide.backend.name
-        == "openslide"
+        == "tifffile"
     )
 
 

@@ -92,7 +92,7 @@ class Tissue:
     def _glass_green(self) -> np.ndarray:
         """The green of the nearest glass within about 200 µm, or of the slide's glass where there is none."""
         green = cv2.extractChannel(self.overview, 1)
-        is_glass = (texture_of(self.overview) <= 1) & (green > 0.5 * self.glass[1])
+        is_glass = (texture_of(self.overview) <= 1) & (green > 0.6 * self.glass[1])
         if self.filled is None:  # a tile image, whose mask does not tell
             darkest, brightest = extremes(cv2.multiply(self.overview, (*(240 / level for level in self.glass), 0)))
             is_glass &= erode(brightest - darkest < 8, 2)
