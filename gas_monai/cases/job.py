@@ -127,7 +127,7 @@ class CaseJob:
                 prediction = self.classifier.classifier(bag, slide.path, entry)
                 attended = AttendedSlide(prediction, regions, encoded.grid, encoded.tissue)
                 write_geojson(paths["attention"], encoded.grid, attended.annotations())
-                results["prediction"] = describe_prediction(attended.prediction, self.classifier.classifier, bag)
+                results["prediction"] = describe_prediction(attended.prediction, bag)
                 pictures |= {"attention": attended.heat_map(), "top_tiles": attended.top_tiles(slide)}
             frozen.write_table(paths["frozen"])
             generated.write_table(paths["generated"])

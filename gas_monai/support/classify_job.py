@@ -71,7 +71,7 @@ class AttendedSlide:
         return np.vstack([np.hstack(panels[:4]), np.hstack(panels[4:])])
 
 
-def describe_prediction(prediction: SlidePrediction, classifier: Classifier, bag: Bag) -> dict[str, Any]:
+def describe_prediction(prediction: SlidePrediction, bag: Bag) -> dict[str, Any]:
     return {
         "predicted": prediction.predicted,
         "probabilities": dict(zip(prediction.classes, prediction.probabilities.tolist(), strict=True)),
@@ -196,7 +196,7 @@ class ClassifyJob:
             if converter and converter.name == generator
             else generators_patients(source.parent, generator)
         )
-        return describe_prediction(prediction, self.classifier, bag) | {"generator_saw": seen.include(marks_of(entry))}
+        return describe_prediction(prediction, bag) | {"generator_saw": seen.include(marks_of(entry))}
 
     def _classify_bag(self, entry: Entry, path: Path, bag: Bag, picture: Path, geojson: Path) -> dict[str, Any]:
         prediction = self.classifier(bag, path, entry)

@@ -137,7 +137,7 @@ class Tasks:
         classifier = self._analysis.classifier
         assert classifier
         attended, bag = classifier(self._analysis.tiling(file), converted=True)
-        prediction = describe_prediction(attended.prediction, classifier.classifier, bag)
+        prediction = describe_prediction(attended.prediction, bag)
         return _overlay(attended.grid, attended.annotations(), prediction=prediction)
 
 
