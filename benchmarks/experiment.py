@@ -40,7 +40,7 @@ def _with_frozen_copies(cores: Path, folder: Path) -> Path:
 
 
 def _strangers(data: Path, work: Path) -> dict[str, Path]:
-    """Manifests of tissue that the cores have none of. The FFPE images have one a patient, and may include some lung."""
+    """Manifests of other tissue. The FFPE images are one a patient, and may include some lung."""
     ffpe = {entry.case_id: entry.file for entry in read_manifest(data / "ffpe/ffpe.csv")}
     rows = {
         "skin": [{"path": data / "slides/CMU-1-Small-Region.svs", "domain": "ffpe"}],

@@ -49,7 +49,7 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(cluster,
         api.assess(inputs, output, scheduler=scheduler)
         api.features(inputs, output, scheduler=scheduler, encoder=PLANTED_ENCODER)
     assert sum(worker.poll() is not None for worker in workers) == 1
-    assert not list(Path("far").glob(".*"))
+    assert sorted(file.name for file in Path("far").glob(".*")) == [".gas-assess.made", ".gas-features.made"]
     for number in range(4):
         assert largest_difference(read_all(f"far/{number}.tiff"), read_all("near/0.tiff")) <= 1
         assert np.allclose(read_bag(Path(f"far/{number}.h5")).features, read_bag(Path("near/0.h5")).features, atol=0.02)
