@@ -43,6 +43,17 @@ def test_an_unsaved_first_read_outlasts_a_reload_and_convert_and_its_seconds_go_
     assert float(first["seconds"]) < before_reload - 0.5 < float(changed["seconds"]) < time.monotonic() - opened + 2
 
 
+def test_a_prediction_asks_about_an_edit_and_locks_the_first_read(tab, client):
+    tab.open(client, reader="Hinted")
+    tab.save_read(FIRST, "benign", "1 low")
+    tab.press("Edit")
+    form = tab.choose_read(FIRST, "malignant", "2")
+    tab.press("Class")
+    tab.answer("Discard it and go on")
+    expect(form).to_contain_text("Saved: benign, confidence 1Locked")
+    expect(tab.text("Use conversion, then read again")).to_be_visible()
+
+
 def test_a_save_whose_answer_is_lost_is_confirmed_and_stored_once(tab, client):
     tab.open(client, reader="Unlucky")
     tab.page.route(re.compile(r"/reads\?"), lambda route: (route.fetch(), route.abort()), times=2)

@@ -54,7 +54,9 @@ export class Converter {
   }
 
   async #allow() {
-    return (this.layer.isAllowed ||= await this.form.mayShow());
+    const isAllowed = (this.layer.isAllowed && !this.form.hasUnsaved) || (await this.form.mayShow());
+    this.layer.isAllowed ||= isAllowed;
+    return isAllowed;
   }
 
   // For what the reader asks to see now, which alone may end Show original.
@@ -141,7 +143,7 @@ export class Converter {
     const flagged = tiles.features.filter(({ properties }) => properties.measurements.change > flag_at);
     layer.flagged = new Map(flagged.map((tile, index) => [index, scaled(boxOf(tile, stage.slide), 1 / MPP)]));
     layer.isStored = true;
-    if (this.#showsWhenDone && (layer.isAllowed || form.needsNoAsking)) layer.whole = layer.isAllowed = true;
+    if (this.#showsWhenDone && (form.needsNoAsking || (layer.isAllowed && !form.hasUnsaved))) layer.whole = layer.isAllowed = true;
     const show = el("button.grow", "Show whole slide", { onclick: () => this.#change(() => (layer.whole = true)) });
     const warning = flagged.length > 0 && problem(`Nuclei may have changed in ${count(flagged.length, "tile")}, framed in green.`);
     fill(this.job, el(".row", show, el("button", "Download", { onclick: () => this.#download() })), warning);

@@ -52,10 +52,11 @@ export class ReadForm {
   }
 
   get needsNoAsking() {
-    return reader() ? Boolean(this.#state && !this.#state.at_stake && !this.#hasUnsaved(this.#state)) : Boolean(sessionStorage.goesNameless);
+    return reader() ? Boolean(this.#state && !this.#state.at_stake && !this.hasUnsaved) : Boolean(sessionStorage.goesNameless);
   }
 
-  #hasUnsaved({ frozen, locked, sealed }) {
+  get hasUnsaved() {
+    const { frozen, locked, sealed } = this.#state ?? {};
     return !locked && !sealed && isComplete(this.drafts.frozen) && !isSame(this.drafts.frozen, frozen);
   }
 
@@ -72,11 +73,12 @@ export class ReadForm {
       if (choice) await this.#settle(state.doubt, choice === "same");
       return choice === "same";
     }
-    if (this.#hasUnsaved(state)) {
+    if (this.hasUnsaved) {
       const { diagnosis, confidence } = this.drafts.frozen;
       const body = el("p", `You chose ${diagnosis} with confidence ${confidence}. Going on locks your first read.`);
       const choice = await ask("Your first read is not saved", body, { drop: "Discard it and go on", save: "Save it and go on" });
       if (choice === "save") await this.#save("frozen");
+      if (choice === "drop") (this.#keep("frozen", undefined), this.#show());
       return Boolean(choice);
     }
     if (!state.at_stake) return true;
