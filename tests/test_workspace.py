@@ -117,8 +117,7 @@ def test_tile_follows_the_workspace(gas, work, small_slide):
     edit(work, GENERATION, "inference.json", {"tile_filter#min_laplacian_variance": 1e6, "reader#use_cucim": False})
     assert "0 kept" in gas("tile", small_slide, "-o", "out", "--bundles", work).out
     assert (
-        api.load_converter(bundles=work).open(gas_monai.open_slide(small_slide)).tiling.slide.backend.name
-        == "tifffile"
+        api.load_converter(bundles=work).open(gas_monai.open_slide(small_slide)).tiling.slide.backend.name == "tifffile"
     )
 
 

@@ -12,6 +12,7 @@ from gas_monai.errors import GasError
 from gas_monai.parallel import thread_map
 from gas_monai.slides.backends.isolated import isolating, shared_decoder
 from gas_monai.slides.reader import open_slide
+from tests.processes import serving
 from tests.samples import GAS
 from tests.tiffs import Layout, section
 
@@ -58,3 +59,10 @@ def test_slides_that_are_being_read_meanwhile_are_unharmed(slides):
 
     with isolating(), open_slide(slides[0]) as good, open_slide(slides[2]) as bad:
         assert all(thread_map(read, [good, good, bad, good] * 5, workers=4))
+
+
+def test_the_viewer_outlives_a_crash(slides):
+    with serving("serve", ".") as client:
+        states = {slide["name"]: slide["state"] for slide in client.get("/api/slides").json()}
+        assert (states["a.tif"], states["on-prepare.tif"], states["z.tif"]) == ("ready", "unreadable", "ready")
+        assert client.process.poll() is None
