@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gas_monai.report.page import plain, write_results
 
-_TIMINGS = ("matrix", "sections", "commands", "limits", "generators", "viewer", "training")
-DEFAULT = (*_TIMINGS, "equal_time", "readability", "faithfulness", "unseen_faults")
+_TIMINGS = ("matrix", "sections", "verdict", "commands", "limits", "generators", "viewer", "training")
+DEFAULT = (*_TIMINGS, "equal_time", "readability", "faithfulness", "real_faults", "unseen_faults", "experiment")
 NAMES = (*DEFAULT, "all_sections")
 
 

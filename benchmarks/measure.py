@@ -22,11 +22,20 @@ from gas_monai.slides.tiling import Tiler
 
 Figure = tuple[str, Mapping[str, Any]]
 
-# Runs its arguments as a command and prints the peak memory. A child of this large process would inherit its peak.
-_SUPERVISOR = (
-    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:], stdout=sys.stderr);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
-)
+# Runs its arguments as a command, and prints the peak memory of that and of the decoder that it starts, added up.
+# A child of this large process would inherit its peak.
+_SUPERVISOR = """
+import contextlib, ctypes, os, subprocess, sys
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # adopt the command's orphans
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=sys.stderr).pid, 0)
+peak = usage.ru_maxrss
+with contextlib.suppress(ChildProcessError):
+    while True:
+        peak += os.wait4(-1, 0)[2].ru_maxrss
+print(peak)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 def seconds(work: Callable[[], object], repeats: int = 1, warm_up: bool = False) -> float:
@@ -96,7 +105,7 @@ def machine() -> dict[str, Any]:
             "assess": quality,
             "features": features,
             "classify": generator + features,
-            "case": generator + 2 * quality + features,
+            "case": generator + quality + features,
         },
     }
 

@@ -26,7 +26,6 @@ _NOTED = {
     "hazy": {"staining": "", "focus": ""},
     "soft": {"focus": ""},
 }
-_MORE_VALIDATION = {"abdominal-mesothelioma", "pituitary-adenoma"}  # loose tissue, and dense
 
 
 def _read(table: Path) -> list[dict[str, str]]:
@@ -36,7 +35,7 @@ def _read(table: Path) -> list[dict[str, str]]:
 def _listed(data: Path) -> Iterator[Row]:
     for table in (data / "tiles/tiles.csv", data / "ffpe/ffpe.csv"):
         for row in _read(table):
-            validates = row["split"] == "train" and row["patient_id"] in VALIDATION_PATIENTS | _MORE_VALIDATION
+            validates = row["split"] == "train" and row["patient_id"] in VALIDATION_PATIENTS
             yield {
                 "path": table.parent / row["path"],
                 "domain": row["domain"],

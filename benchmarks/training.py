@@ -17,7 +17,7 @@ from gas_monai import api
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT, Bundle, bundle_folder
 from gas_monai.files import read_record
 from gas_monai.networks.adapter import QualityNetwork
-from gas_monai.networks.encoders import UNI_ARCHITECTURE
+from gas_monai.networks.pathology import ENCODERS
 from tests.samples import bundle_command, graded_folders, write_rows
 
 
@@ -57,7 +57,8 @@ def _generation(data: Path, work: Path) -> Iterator[Figure]:
 
 def _assessment(work: Path) -> Iterator[Figure]:
     """ViT-L with random weights, both ways in float32, on an epoch of eight tiles."""
-    network = QualityNetwork(["quality"], "uni", vit=timm.create_model(**UNI_ARCHITECTURE, num_classes=0))
+    vit = timm.create_model(ENCODERS["uni"].architecture, **ENCODERS["uni"].timm_arguments, num_classes=0)
+    network = QualityNetwork(["quality"], "uni", vit=vit)
     bundle = Bundle(ASSESSMENT, ["train.json", "paper.json"], dataset_dir=graded_folders(work / "graded", 5))
     bundle.provide("network_def", network)
     trainer, count = bundle["train#trainer"], len(bundle["train#dataset"])
@@ -69,7 +70,7 @@ def _assessment(work: Path) -> Iterator[Figure]:
     def authors_epoch() -> None:
         network.vit.requires_grad_(True).zero_grad()
         tokens = network.frozen_tokens(torch.rand(count, 3, 224, 224))
-        trainer._iteration(trainer, (tokens, torch.zeros(count, 1, dtype=torch.long)))
+        trainer._iteration(trainer, (tokens, torch.zeros(count, 1, 1, dtype=torch.long)))
 
     first, later, authors = seconds(our_epoch), seconds(our_epoch), seconds(authors_epoch)
     yield (

@@ -1,7 +1,6 @@
 """The shipped quality model on test patients, with faults simulated by other means than those it trained on."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.measure import Figure
 from gas_monai import api
-from gas_monai.bundle import ASSESSMENT, Bundle
 from gas_monai.generation.crops import random_crop
 from gas_monai.tables.manifest import read_manifest
 
@@ -75,11 +73,6 @@ UNSEEN = {"focus": _lens_or_motion_blur, "folds": _pleat, "ice_crystals": _voron
 
 
 def run(data: Path, _: Path) -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        settings = {"dataset_dir": data / "tiles", "simulated_faults": 24, "output_dir": folder}
-        seen = Bundle(ASSESSMENT, ["inference.json", "evaluate.json"], **settings).run()["sets"]
-    yield "the training simulator, faults mixed", {name: row["auroc"] for name, row in seen.items()}
-
     rng, scorer = np.random.default_rng(0), api.load_scorer()
     images = [
         np.array(Image.open(entry.file)) for entry in read_manifest(data / "tiles/tiles.csv") if entry.split == "test"

@@ -1,6 +1,7 @@
 """The patches of a slide's tiles laid side by side, and the outlines of what is poor."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,11 +49,11 @@ class CellGrid:
             chance[self.cells(region)] = values / 255
         # The level lies between any two values that occur, or rings would meet at a point.
         field, level = np.pad(np.minimum(chance, self.tissue.round(3)), 1), 0.5004
-        points, offsets = contour_generator(z=field, fill_type="OuterOffset").filled(level, 2)
+        contours: Any = contour_generator(z=field, fill_type="OuterOffset").filled(level, 2)
         ends = (self.grid.bounds.width, self.grid.bounds.height)
         found = [
             [np.clip((ring[:-1] - 0.5) * self._px, 0, ends) for ring in np.split(outline, starts[1:-1])]
-            for outline, starts in zip(points, offsets, strict=True)
+            for outline, starts in zip(*contours, strict=True)
         ]
         return [
             [ring for ring in rings if self.area_mm2([ring]) >= _SPECK_MM2]

@@ -39,7 +39,7 @@ def fold(image: np.ndarray, section: np.ndarray, rng: Rng) -> Struck:
         # Layers lie out of focus and scatter light, so a fold has less pattern than their sum would.
         extra, haze = cv2.GaussianBlur(sum(layers), (0, 0), log_uniform(rng, 0.3, 2.5)), rng.uniform(0, 0.6)
         extra = (extra * (1 - haze) + cv2.blur(extra, (41, 41)) * haze) * rng.uniform(0.55, 1.1)
-        density, folded = density + extra / (1 + extra / 3) * band[..., None], np.maximum(folded, band)
+        density, folded = density + extra / (1 + extra / 5) * band[..., None], np.maximum(folded, band)
     if rng.random() < 0.4:
         density = blend(density, cv2.GaussianBlur(density, (0, 0), rng.uniform(0.7, 2)), folded)
     light = light_through(density)

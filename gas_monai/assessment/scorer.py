@@ -121,7 +121,8 @@ class QualityScorer:
 
     def is_poor(self, tiles: Iterable[np.ndarray], source_mpp: float) -> list[bool]:
         counts = [name not in self.unassessable(source_mpp) for name in self.criteria]
-        return list((self.judge(tiles, source_mpp).scores[:, np.flatnonzero(counts)] < POOR_BELOW).any(1))
+        scores = self.judge(tiles, source_mpp).scores[:, np.flatnonzero(counts)]
+        return [bool((row < POOR_BELOW).any()) for row in scores]
 
     def score(self, images: Iterable[Any], mpp: float | None = None) -> Scores:
         """A row for each array or PIL image, by default at 0.5 µm/px. A large one gets its tiles' mean, by area."""
@@ -169,12 +170,14 @@ class QualityScorer:
             hook = network.vit.blocks[-1].norm1.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
             try:
                 image = self.runner.steps.inputs([as_pixels(pixels)]).to(self.runner.device).requires_grad_()
-                logits = network.logits(network.frozen_tokens(image))[0]
+                logits = network.logits_by_place(network.frozen_tokens(image))[0]
             finally:
                 hook.remove()
-            poorness = logits[:, 0] - logits[:, 1]
-            index = self.criteria.index(criterion) if criterion else int(poorness.argmax())
-            (gradient,) = torch.autograd.grad(poorness[index], seen[0])
+            poorness = logits[..., 0] - logits[..., 1]
+            index = self.criteria.index(criterion) if criterion else int(poorness[0].argmax())
+            # A tile's score rests on a few ranks of its patches, so it would show only those.
+            evidence = poorness[1:, index].mean() if network.has_maps else poorness[0, index]
+            (gradient,) = torch.autograd.grad(evidence, seen[0])
         tokens, gradient = (values.detach()[0, network.prefix_tokens :] for values in (seen[0], gradient))
         # Centred, since a transformer's tokens share a large offset that would shift the whole map above or below 0.
         heat = ((tokens - tokens.mean(0)) @ gradient.mean(0)).relu().cpu().numpy()

@@ -136,7 +136,13 @@ class QualityTiles:
             pixels, cells = data.simulator(tile, is_frozen, self._known[index], self._strikes[index], stain, rng)
             if side < data.tiler.tile_px:  # mirrored to size, as the image will be
                 cells = np.pad(cells[:, ::2, ::2], ((0, 0), (0, CELLS // 2), (0, CELLS // 2)), "symmetric")
-        return {"image": pixels, "source_mpp": source_mpp, "label": label, "cells": cells}
+        return {
+            "image": pixels,
+            "source_mpp": source_mpp,
+            "label": label,
+            "cells": cells,
+            "is_simulated": place.is_simulated,
+        }
 
 
 class PreparedTiles:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gas_monai.assessment.labels import POOR, UNKNOWN
+from gas_monai.assessment.labels import UNKNOWN
 from gas_monai.assessment.scorer import QualityScorer
 from gas_monai.assessment.tiles import PreparedTiles, QualityTiles
 from gas_monai.networks.adapter import QualityNetwork
@@ -77,9 +77,8 @@ class TokenCache:
             return whole
         cells = torch.from_numpy(np.array(item["cells"], np.float32))
         patches = F.interpolate(cells[None], self._network.patches_a_side, mode="nearest-exact")[0].flatten(1).T.long()
-        # Where a fault's place is known, that says all. The fault may be too small to make the tile poor.
-        is_placed = (whole == POOR) & (patches != UNKNOWN).any(0)
-        return torch.cat([whole.masked_fill(is_placed, UNKNOWN), patches])
+        # A drawn tile's patches say all, and more truly: its fault may be small, or its own gaps in doubt.
+        return torch.cat([torch.full_like(whole, UNKNOWN) if item["is_simulated"] else whole, patches])
 
     def predict(self) -> dict[str, Predictions]:
         """For the criteria that have both good and poor tiles."""

@@ -32,8 +32,10 @@ class RandFreezed(RandomChange):
     The item may hold a mask of `nuclei`, or else they are guessed from the stain. A `frozen_stain` in it (the mean
     colours of other tissue and of nuclei) is given to the result, even in the `intact_share` that get nothing else.
     A `target` in it gets the wide ice gaps too, since no generator should learn to fill those. A `gap_area` in it gives
-    each place's share of gaps, which is otherwise drawn. In `frayed_share` of images the gaps have ragged, thinning
-    edges, and in `strand_share` thin strands span them. `gaps` is added: the share of each pixel that is open.
+    each place's share of gaps, which is otherwise drawn. `gaps` is added: the share of each pixel that is open.
+
+    In `cleft_share` of images the gaps are long and slanted, in `frayed_share` their edges are ragged and thin out,
+    and in `strand_share` strands of tissue span them.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class RandFreezed(RandomChange):
         gap_area: tuple[float, float] = (0.03, 0.35),
         gap_sigma: tuple[float, float] = (1.3, 7.0),
         intact_share: float = 0.0,
+        cleft_share: float = 0.0,
         frayed_share: float = 0.0,
         strand_share: float = 0.0,
         prob: float = 1.0,
@@ -52,7 +55,7 @@ class RandFreezed(RandomChange):
         super().__init__(keys, prob)
         self.smudge, self.thickness, self.intact_share = smudge, thickness, intact_share
         self.gap_prob, self.gap_area, self.gap_sigma = gap_prob, gap_area, gap_sigma
-        self.frayed_share, self.strand_share = frayed_share, strand_share
+        self.cleft_share, self.frayed_share, self.strand_share = cleft_share, frayed_share, strand_share
 
     def changes(self, data: Item) -> Item:
         image = data[self.keys[0]]
@@ -95,6 +98,10 @@ class RandFreezed(RandomChange):
         stretch = self.R.uniform(1, 3) if self.R.random() < 0.4 else 1
         across, down = self.R.permutation([sigma * stretch**0.5, sigma / stretch**0.5])
         noise = cv2.GaussianBlur(self.R.standard_normal(nuclei.shape).astype(np.float32), (0, 0), across, sigmaY=down)
+        if self.cleft_share and self.R.random() < self.cleft_share:
+            turn = cv2.getRotationMatrix2D((0, 0), self.R.uniform(0, 180), 1)
+            turn[:, 0] *= self.R.uniform(2, 5)
+            noise = cv2.warpAffine(noise, turn, noise.shape[::-1], borderMode=cv2.BORDER_REFLECT)
         stain = _blurred(density[..., 1], 1)
         ease = noise / (noise.std() + 1e-6) - 0.7 * stain / (stain.std() + 0.05) - 6 * _blurred(nuclei, 1)
         if is_frayed := self.frayed_share and self.R.random() < self.frayed_share:

@@ -32,6 +32,7 @@ class QualityNetwork(nn.Module):
     state dict: it is loaded by name. `vit` stands in for it in tests and benchmarks of an architecture.
 
     With `poor_shares`, the projector judges each patch, and a tile is poor where that share of its patches is.
+    With `backbone_px`, the input is shrunk to that side first, which makes fewer and larger patches.
     """
 
     ranks: Tensor
@@ -46,6 +47,7 @@ class QualityNetwork(nn.Module):
         pool_patches: bool = False,
         input_px: int = 224,
         poor_shares: Sequence[float] | None = None,
+        backbone_px: int | None = None,
         vit: Any = None,
     ) -> None:
         super().__init__()
@@ -58,9 +60,11 @@ class QualityNetwork(nn.Module):
             "pool_patches": pool_patches,
             "input_px": input_px,
             "poor_shares": None if poor_shares is None else list(poor_shares),
+            "backbone_px": backbone_px,
         }
         self.criteria, self.input_px, self.pool_patches = list(criteria), input_px, pool_patches
-        self.vit = load_trained_backbone(backbone, input_px) if vit is None else vit.requires_grad_(False)
+        self.backbone_px = backbone_px or input_px
+        self.vit = load_trained_backbone(backbone, self.backbone_px) if vit is None else vit.requires_grad_(False)
         if not all(
             hasattr(self.vit, part) for part in ("patch_embed", "_pos_embed", "norm_pre", "patch_drop", "blocks")
         ) or getattr(self.vit, "rope", None):
@@ -91,6 +95,8 @@ class QualityNetwork(nn.Module):
 
     def frozen_tokens(self, image: Tensor) -> Tensor:
         """The output of the blocks before the first adapter, which training never changes."""
+        if self.backbone_px != self.input_px:
+            image = nn.functional.interpolate(image, [self.backbone_px, self.backbone_px], mode="bilinear")
         tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(self.standardise(image))))
         for index, block in enumerate(self.vit.blocks):
             if index <= self.last_frozen:

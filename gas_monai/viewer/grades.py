@@ -83,9 +83,9 @@ class Grades:
     def manifest(self, path_of: Callable[[Path], object]) -> tuple[str, list[Path]]:
         """As CSV, with its pictures. A cell has the graders' majority, and is empty where they tie."""
         said = defaultdict[int, dict[str, dict[str, str]]](dict)
-        for grader, tiles in self._by_grader().items():
-            for tile, grades in tiles.items():
-                said[tile][grader] = grades
+        for grader, graded in self._by_grader().items():
+            for number, grades in graded.items():
+                said[number][grader] = grades
         tiles = [tile for tile in self.database.query("SELECT * FROM tiles ORDER BY id") if tile["id"] in said]
         criteria = list(dict.fromkeys(name for tile in tiles for name in json.loads(tile["criteria"])))
         rows = (

@@ -1,5 +1,4 @@
 import io
-import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -7,12 +6,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from playwright.sync_api import Error, expect
+from playwright.sync_api import expect
 
 from gas_monai import api
 from gas_monai.bundle import ASSESSMENT, Bundle
 from gas_monai.slides.phantom import save_slide
-from tests.browser import chromium
 from tests.processes import serving, wait_for
 from tests.samples import read_all, read_json, save_image, tissue_field
 from tests.viewer.helpers import rows_of
@@ -108,20 +106,8 @@ def test_a_grade_needs_a_name_a_tile_and_a_criterion(client):
     assert state_of(client, "anyone")["previous"] is None
 
 
-def test_keys_save_at_once_survive_a_reload_and_are_undone(client):
-    try:
-        with chromium() as browser:
-            page = browser.new_page(viewport={"width": 1366, "height": 700})
-            page.set_default_timeout(60_000)
-            expect.set_options(timeout=60_000)
-            use_the_page(page, client)
-    except Error as error:
-        if os.environ.get("CI") or "launch" not in str(error):
-            raise
-        pytest.skip("needs Chromium: install it, or run `playwright install chromium`")
-
-
-def use_the_page(page, client):
+def test_keys_save_at_once_survive_a_reload_and_are_undone(tab, client):
+    page = tab.page
     page.goto(client.link + "#/grade")
     page.get_by_label("Reader").fill("Novak")
     page.keyboard.press("Enter")
