@@ -9,16 +9,16 @@ from pathlib import Path
 
 from gas_monai.report.page import plain, write_results
 
-_TIMINGS = ("matrix", "sections", "verdict", "commands", "limits", "generators", "viewer", "training")
-DEFAULT = (*_TIMINGS, "equal_time", "readability", "faithfulness", "real_faults", "unseen_faults", "experiment")
-NAMES = (*DEFAULT, "all_sections")
+DEFAULT = ("sections", "verdict", "plain_cpu", "conversion", "viewer", "matrix", "commands", "training", "faithfulness")
+# The model cards' figures, and what takes too long for every run.
+_ON_REQUEST = ("readability", "real_faults", "unseen_faults", "experiment", "equal_time", "limits")
+NAMES = (*DEFAULT, *_ON_REQUEST)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all but the last)"
-    )
+    known = f"any of {', '.join(DEFAULT)} (the default), or of {', '.join(_ON_REQUEST)}"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     parser.add_argument("--data", type=Path, default=os.environ.get("GAS_TEST_DATA"), help="default: GAS_TEST_DATA")
     parser.add_argument("--work", type=Path, help="keeps the slides that are built, for the next run")
     arguments = parser.parse_args()

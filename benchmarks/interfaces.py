@@ -1,11 +1,11 @@
-"""Each interface as a user calls it. Every function times all the features that its interface has, on one input."""
+"""Each interface as a user calls it. Every function times those of `features` that it has, on one input."""
 
 import json
 import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,41 +18,46 @@ from gas_monai.viewer.library import slide_id
 from tests.processes import extra_python, serving, wait_for
 from tests.samples import bundle_command
 
-Interface = Callable[[Path, Path], Iterator[Figure]]
+Interface = Callable[[Path, Path, Sequence[str]], Iterator[Figure]]
+CASE_ALONE = "case alone"
+FEATURES = ("tile", "convert", "assess", "features", "classify", "case")
 _LABEL_REGION_PX = 4096
 
 
 def _settings(classifier: Path) -> dict[str, dict[str, str]]:
     """By feature."""
-    plain = {feature: {} for feature in ("tile", "convert", "assess", "features")}
+    plain = {feature: {} for feature in ("tile", "convert", "assess", "features", CASE_ALONE)}
     return plain | {"classify": {"weights": str(classifier)}, "case": {"classifier": str(classifier)}}
 
 
-def command(slide: Path, classifier: Path) -> Iterator[Figure]:
-    for feature, settings in _settings(classifier).items():
-        yield feature, gas(feature, slide, "-o", "out", *(f"--{key}={value}" for key, value in settings.items()))
+def command(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:
+    for feature in features:
+        options = (f"--{key}={value}" for key, value in _settings(classifier)[feature].items())
+        yield feature, gas(feature.split()[0], slide, "-o", "out", *options)
 
 
-def python_api(slide: Path, classifier: Path) -> Iterator[Figure]:
-    for feature, settings in _settings(classifier).items():
-        program = f"import gas_monai; gas_monai.{feature}({str(slide)!r}, 'out', **{settings})"
+def python_api(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:
+    for feature in features:
+        program = f"import gas_monai; gas_monai.{feature}({str(slide)!r}, 'out', **{_settings(classifier)[feature]})"
         yield feature, whole_process(sys.executable, "-c", program)
 
 
-def bundle_run(slide: Path, classifier: Path) -> Iterator[Figure]:
+def bundle_run(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:
     for feature, bundle, config in (
         ("convert", GENERATION, "inference.json"),
         ("assess", ASSESSMENT, "inference.json"),
         ("features", SUPPORT, "features.json"),
         ("classify", SUPPORT, "inference.json"),
     ):
-        settings = _settings(classifier)[feature]
-        yield feature, whole_process(*bundle_command(bundle, [config], "run", dataset_dir=slide, **settings))
+        if feature in features:
+            settings = _settings(classifier)[feature]
+            yield feature, whole_process(*bundle_command(bundle, [config], "run", dataset_dir=slide, **settings))
 
 
-def deploy(slide: Path, classifier: Path) -> Iterator[Figure]:
+def deploy(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:
     arguments = "-i", slide, "-o", "out", "-m", classifier.parent
-    yield "case", whole_process(extra_python("deploy"), "-m", "gas_monai.deploy", *arguments)
+    if "case" in features:
+        yield "case", whole_process(extra_python("deploy"), "-m", "gas_monai.deploy", *arguments)
 
 
 @contextmanager
@@ -72,7 +77,7 @@ def _of_server(client: httpx.Client, elapsed: float) -> dict[str, float]:
     return {"seconds": elapsed, "peak_gib": int(peak) / 2**20, "start_seconds": client.start_seconds}
 
 
-def viewer(slide: Path, classifier: Path) -> Iterator[Figure]:
+def viewer(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:
     with _served("serve", sys.executable, slide, classifier) as client:
         for feature, task in {
             "tile": "tissue",
@@ -80,6 +85,8 @@ def viewer(slide: Path, classifier: Path) -> Iterator[Figure]:
             "assess": "quality",
             "classify": "attention",
         }.items():
+            if feature not in features:
+                continue
             route, start = f"/api/slides/{slide_id(f'slide{slide.suffix}')}/jobs/{task}", time.perf_counter()
             job = client.post(route).raise_for_status().json()
             while job["state"] in ("waiting", "running"):
@@ -90,7 +97,7 @@ def viewer(slide: Path, classifier: Path) -> Iterator[Figure]:
             yield feature, _of_server(client, time.perf_counter() - start)
 
 
-def label(slide: Path, classifier: Path) -> Iterator[Figure]:
+def label(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:
     """Label converts regions, so a slide is asked for piece by piece."""
     with open_slide(slide) as opened:
         grid = opened.grid()
@@ -106,14 +113,20 @@ def label(slide: Path, classifier: Path) -> Iterator[Figure]:
 
             return _of_server(client, seconds(ask_all))
 
-        yield "convert", ask("/infer/generation", "image", regions)
-        yield "assess", ask("/infer/wsi_v2/assessment", "asap", whole)
-        yield "classify", ask("/infer/wsi_v2/support", "asap", whole)
+        for feature, *request in (
+            ("convert", "/infer/generation", "image", regions),
+            ("assess", "/infer/wsi_v2/assessment", "asap", whole),
+            ("classify", "/infer/wsi_v2/support", "asap", whole),
+        ):
+            if feature in features:
+                yield feature, ask(*request)
 
 
 INTERFACES: tuple[Interface, ...] = (command, python_api, bundle_run, viewer, label, deploy)
 
 
-def timed(interface: Interface, name: str, slide: Path, classifier: Path) -> Iterator[Figure]:
-    for feature, figures in interface(slide, classifier):
+def timed(
+    interface: Interface, name: str, slide: Path, classifier: Path, features: Sequence[str] = FEATURES
+) -> Iterator[Figure]:
+    for feature, figures in interface(slide, classifier, features):
         yield f"{interface.__name__}, {feature}, {name}", per_tile(figures, feature, slide)

@@ -105,13 +105,14 @@ def machine() -> dict[str, Any]:
             "assess": quality,
             "features": features,
             "classify": generator + features,
+            "case alone": generator + quality,
             "case": generator + quality + features,
         },
     }
 
 
 @cache
-def _tissue_tiles(path: Path, mpp: float | None) -> int:
+def tissue_tiles(path: Path, mpp: float | None = None) -> int:
     with open_slide(path, mpp) as slide:
         return len(Tiler()(slide).regions)
 
@@ -120,7 +121,7 @@ def per_tile(
     figures: Mapping[str, float], feature: str, slide: Path, mpp: float | None = None, precision: str | None = None
 ) -> dict[str, float]:
     """Adds the ratio to the baseline, and the networks' share of the machine's matrix-product rate."""
-    tiles, facts = _tissue_tiles(slide, mpp), machine()
+    tiles, facts = tissue_tiles(slide, mpp), machine()
     each = figures["seconds"] / tiles
     return {
         **figures,

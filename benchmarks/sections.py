@@ -1,18 +1,14 @@
-"""Every feature through every interface on a whole section, which takes minutes: so each interface gets one format."""
+"""The commands on a whole section of 15 × 15 mm."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.interfaces import INTERFACES, Interface, timed
+from benchmarks.interfaces import CASE_ALONE, command, timed
 from benchmarks.measure import Figure, machine
-from benchmarks.slides import FORMATS, build_slide, untrained_classifier
-
-_FORMAT_OF_EACH = ("20× JPEG", "40× JPEG", "40× JPEG 2000", "20× JPEG 2000", "20× JPEG", "40× JPEG 2000")
-ONE_EACH = list(zip(INTERFACES, _FORMAT_OF_EACH, strict=True))
+from benchmarks.slides import SECTION_TILES, build_slide, untrained_classifier
 
 
-def run(data: Path, work: Path, pairs: Iterable[tuple[Interface, str]] = ONE_EACH) -> Iterator[Figure]:
+def run(data: Path, work: Path) -> Iterator[Figure]:
     yield "machine", machine()
-    classifier = untrained_classifier(work)
-    for interface, name in pairs:
-        yield from timed(interface, name, build_slide(data, work, 3400, *FORMATS[name]), classifier)
+    slide, features = build_slide(data, work, SECTION_TILES), ("tile", "convert", "assess", CASE_ALONE, "case")
+    yield from timed(command, "a section", slide, untrained_classifier(work), features)

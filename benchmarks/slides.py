@@ -17,6 +17,7 @@ from gas_monai.slides.writer import encode_png
 from gas_monai.tables.manifest import read_manifest
 from tests.aperio import write_aperio
 
+SECTION_TILES = 3400
 # Real scanners are never at exactly 0.5 or 0.25 µm/px, which costs a resampling.
 FORMATS = {
     "20× JPEG": (0.499, "jpeg"),
