@@ -16,8 +16,8 @@ from gas_monai.files import fingerprint
 from gas_monai.geometry import Region, TileGrid, given_scale, own_or_given
 from gas_monai.label.routes import ADDRESSED_MPP
 from gas_monai.slides.maps import Annotation
+from gas_monai.slides.png import png_parts
 from gas_monai.slides.reader import Slide
-from gas_monai.slides.writer import encode_png
 from gas_monai.support.classify_job import HIGH_ATTENTION
 
 MAX_REGION_PX = 8192
@@ -89,8 +89,9 @@ class GenerationTask(_SlideTask):
             raise GasError(
                 f"A region may be at most {MAX_REGION_PX} px a side at 0.5 µm/px. Use `gas convert` for a slide."
             )
+        pixels = prepared.read(region)
         with tempfile.NamedTemporaryFile(prefix="synthetic-", suffix=".png", delete=False) as file:
-            file.write(encode_png(prepared.read(region), prepared.notice, grid.mpp))
+            file.writelines(png_parts(pixels, prepared.notice, grid.mpp))
         return file.name, {"notice": SYNTHETIC_NOTICE, "mpp": grid.mpp, "weights_sha256": self.model.weights_sha256}
 
 

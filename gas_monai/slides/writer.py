@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +13,6 @@ import cv2
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import PngImagePlugin
 
 from gas_monai import SYNTHETIC_NOTICE, __version__
 from gas_monai.errors import GasError
@@ -22,6 +20,7 @@ from gas_monai.files import atomic, exclusive, write_bytes
 from gas_monai.geometry import Region
 from gas_monai.parallel import thread_map
 from gas_monai.slides.backends.base import MAX_PLAIN_PIXELS
+from gas_monai.slides.png import png_parts
 from gas_monai.slides.resample import padded_to, shrink
 
 BLOCK_PX = 1024
@@ -29,22 +28,10 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 _TILE_PX = 256
 _LEVELS_IN_BLOCK = 3  # 1024, 512 and 256 px
 _JPEG_QUALITY = 90
-_PNG_HEADER_BYTES = 33
 
 
 def encode_png(pixels: np.ndarray, notice: str | None = None, mpp: float | None = None) -> bytes:
-    return b"".join(_png_parts(pixels, notice, mpp))
-
-
-def _png_parts(pixels: np.ndarray, notice: str | None, mpp: float | None) -> list[memoryview]:
-    """imagecodecs takes half of Pillow's time, but writes no notes."""
-    data = memoryview(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=1, filter=imagecodecs.PNG.FILTER.UP))
-    notes = io.BytesIO()
-    if notice:
-        PngImagePlugin.putchunk(notes, b"tEXt", b"Description\0" + notice.encode())
-    if mpp:
-        PngImagePlugin.putchunk(notes, b"pHYs", round(1e6 / mpp).to_bytes(4) * 2 + b"\x01")  # pixels a metre
-    return [data[:_PNG_HEADER_BYTES], notes.getbuffer(), data[_PNG_HEADER_BYTES:]]
+    return b"".join(png_parts(pixels, notice, mpp))
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int = 88, synthetic: bool = False) -> bytes:
@@ -75,7 +62,7 @@ class PngWriter:
 
     def finish(self) -> None:
         with atomic(self._path) as unfinished, unfinished.open("wb") as file:
-            file.writelines(_png_parts(self._pixels, self._notice, self._mpp))
+            file.writelines(png_parts(self._pixels, self._notice, self._mpp))
 
     def close(self) -> None:
         del self._pixels
