@@ -22,6 +22,7 @@ from gas_monai.bundle import (
 )
 from gas_monai.errors import GasError
 from gas_monai.geometry import given_scale
+from gas_monai.runtime.imports import import_monai
 from gas_monai.runtime.settings import wiring_digest
 from gas_monai.tables.inputs import Inputs, list_inputs
 
@@ -94,6 +95,7 @@ def crossval(
     **settings: Any,
 ) -> Record:
     """Cross-validates a classifier as `gas crossval` does. `task` is one of the paper's six, or an overlay's path."""
+    import_monai()
     from gas_monai.support.training import CrossValidation
 
     run = CrossValidation(manifest, _training_configs(task, paper, bundles), bundles, settings)
@@ -117,6 +119,7 @@ def experiment(
     **settings: Any,
 ) -> Record:
     """Makes bags, cross-validates and tests as `gas experiment` does, and returns the figures of its report."""
+    import_monai()
     from gas_monai.support.experiment import Plan, run_experiment
 
     plan = Plan(train_on, [hold_out] if isinstance(hold_out, str) else hold_out, fold_by_cohort, positive, convert)
@@ -143,6 +146,7 @@ def case(
     **shared: Any,
 ) -> list[Record]:
     """Runs all three modules as `gas case` does. Each takes the `shared` settings, such as `bundles` and `device`."""
+    import_monai()
     from gas_monai.cases.job import CaseJob
 
     mpp = given_scale(mpp, force_mpp)
@@ -166,6 +170,7 @@ def assess_image(
     image: Any, mpp: float | None = None, force_mpp: float | None = None, **settings: Any
 ) -> dict[str, float | None]:
     """The scores by name that `gas assess` would put in summary.csv for such an image."""
+    import_monai()
     from gas_monai.assessment.slide_scores import score_slide
     from gas_monai.slides.reader import opened
 

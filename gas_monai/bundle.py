@@ -10,6 +10,7 @@ from pydoc import locate
 from typing import Any
 
 from gas_monai.errors import GasError
+from gas_monai.runtime.imports import import_monai
 from gas_monai.runtime.settings import plain, reachable, read_config, refuse_unused, unused
 
 GENERATION, ASSESSMENT, SUPPORT = BUNDLES = ("gas_generation", "gas_assessment", "gas_support")
@@ -63,6 +64,7 @@ class Bundle:
         bundles: Workspace = None,
         **overrides: Any,
     ) -> None:
+        import_monai()
         from monai.bundle import ConfigParser
 
         from gas_monai.runtime.workflow import adopt

@@ -3,9 +3,8 @@
 import gc
 import importlib
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+
+from gas_monai.runtime.imports import hidden, import_monai
 
 # MONAI imports every optional package that it finds, which takes longer than converting a small slide.
 _UNUSED_BY_MONAI_HERE = (
@@ -16,15 +15,17 @@ _UNUSED_BY_MONAI_HERE = (
 
 
 def import_quickly(runs_engines: bool = False, encodes: bool = False, is_edited: bool = False) -> None:
-    """An edited workspace may name any part of MONAI, so nothing is left out for one."""
-    unused = () if is_edited else (*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not runs_engines))
+    """An edited workspace may name any part of MONAI, so nothing is left out for one, only put off."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for the tensors too large for malloc to reuse
     if not runs_engines:
         start_decoder()
     gc.disable()  # imports make no garbage worth the search
     try:
-        with _hidden(*unused):
-            importlib.import_module("monai")
+        if is_edited:
+            import_monai()
+        else:
+            with hidden(*_UNUSED_BY_MONAI_HERE, *["ignite"] * (not runs_engines)):
+                importlib.import_module("monai")
         if encodes:
             importlib.import_module("timm")
     finally:
@@ -38,14 +39,3 @@ def start_decoder() -> None:
 
     if is_isolating():
         shared_decoder()
-
-
-@contextmanager
-def _hidden(*packages: str) -> Iterator[None]:
-    hidden = [name for name in packages if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
