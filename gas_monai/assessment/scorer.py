@@ -19,8 +19,7 @@ from gas_monai.assessment.verdict import VerdictRules
 from gas_monai.errors import GasError
 from gas_monai.geometry import WORKING_MPP, Region
 from gas_monai.networks.adapter import QualityNetwork
-from gas_monai.runtime.devices import network_map
-from gas_monai.runtime.encoding import BatchRunner, Steps, Transform, batches
+from gas_monai.runtime.encoding import TILES_A_THREAD, BatchRunner, Steps, Transform, batches
 from gas_monai.slides.images import as_pixels
 from gas_monai.slides.reader import open_slide
 from gas_monai.slides.tiling import Tiler, Tiling
@@ -84,15 +83,15 @@ class QualityScorer:
 
     def _judge(self, tiles: list[np.ndarray], source_mpp: float) -> Judged:
         runner, seen = self.runner, list[torch.Tensor]()
-        inputs = runner.steps.inputs(tiles).to(runner.device, runner.dtype)
+        inputs = runner.steps.inputs(tiles).to(runner.dtype)
 
         def network_with_maps(images: torch.Tensor) -> torch.Tensor:
-            logits = runner.network.logits_by_place(runner.network.frozen_tokens(images))
+            logits = runner.run(self._logits_by_place, images)
             if images is inputs:  # and not what an inferer made of them
-                seen.append((logits[..., 0] - logits[..., 1]).cpu())
+                seen.append(logits[..., 0] - logits[..., 1])
             return logits[:, 0].softmax(2)[..., 1]
 
-        rows = runner.steps.outputs(inputs, network_with_maps if self._has_maps else runner.network)
+        rows = runner.steps.outputs(inputs, network_with_maps) if self._has_maps else runner.predict(inputs)
         scores = np.stack([np.asarray(row, np.float32) for row in rows])
         if scores.shape[1:] != (len(self.criteria),):
             raise GasError(f"The steps of Assessment's inference.json must give {len(self.criteria)} scores a tile.")
@@ -109,6 +108,10 @@ class QualityScorer:
                 tile_maps[index] = blur_map(self.tiler, tile, source_mpp, row[index] < POOR_BELOW, tile_maps[index])
         maps[:, [self.criteria.index(name) for name in self.unassessable(source_mpp)]] = 0
         return Judged(scores, maps)
+
+    def _logits_by_place(self, images: torch.Tensor) -> torch.Tensor:
+        network = self.runner.network
+        return network.logits_by_place(network.frozen_tokens(images))
 
     def with_focus(self, scores: np.ndarray, tile: np.ndarray, source_mpp: float) -> np.ndarray:
         """The network's scores for a tile, with focus as the product judges it."""
@@ -156,7 +159,7 @@ class QualityScorer:
         def judge_batch(batch: list[Region]) -> Judged:
             return self.judge((tiling.slide.read(region, tiling.grid.mpp) for region in batch), max(tiling.slide.mpp))
 
-        return network_map(judge_batch, batches(regions, self.runner.batch_size))
+        return self.runner.placement.map(judge_batch, batches(regions, TILES_A_THREAD))
 
     @cached_property
     def _differentiable(self) -> QualityNetwork:

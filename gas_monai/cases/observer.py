@@ -12,7 +12,6 @@ from gas_monai.data.sampling import spread_over_slide
 from gas_monai.generation.conversion import Conversion
 from gas_monai.generation.job import TileReport
 from gas_monai.geometry import Region, in_reading_order
-from gas_monai.runtime.devices import network_map
 from gas_monai.runtime.encoding import batches
 from gas_monai.slides.resample import shrink
 from gas_monai.slides.tiling import Tile, Tiling
@@ -43,7 +42,7 @@ class _Follower:
     ) -> None:
         is_another = own is not None and own.name != conversion.name
         self._conversion = own.open(conversion.tiling) if own and is_another else conversion
-        self.tiling, self._work = tiling, work
+        self.tiling, self._work, self._placement = tiling, work, conversion.placement
         self.results: Results = {}
         self._blocks: defaultdict[Region | None, list[Region]] = defaultdict(list)
         shares_pixels = (tiling.slide, tiling.grid.mpp) == (conversion.tiling.slide, conversion.tiling.grid.mpp)
@@ -60,7 +59,7 @@ class _Follower:
         def convert(regions: list[Region]) -> Results:
             return self._work([(region, *self._conversion.pair_on(self.tiling, region)) for region in regions])
 
-        for results in network_map(convert, batches(in_reading_order(self._blocks[None]), 4)):
+        for results in self._placement.map(convert, batches(in_reading_order(self._blocks[None]), 4)):
             self.results.update(results)
         return self.results
 

@@ -18,10 +18,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--roi": {"type": Path, "metavar": "FILE", "help": "work only inside the polygons of a GeoJSON file from QuPath"},
     "--bundles": {"type": Path, "metavar": "DIR", "help": "use the bundles of this `gas init` workspace"},
     "--weights": {"help": "a training run's folder, its model.pt, or runs:/ID, in place of the shipped weights"},
-    "--device": {"help": "auto (default: a GPU when there is one), cpu, cuda or cuda:N"},
+    "--device": {"help": "auto (default: a GPU when there is one), cpu, cuda, cuda:N or mps"},
     "--precision": {
-        "choices": ["auto", "float32", "bfloat16"],
-        "help": "auto (default) is bfloat16 where it is native",
+        "choices": ["auto", "float32", "bfloat16", "float16"],
+        "help": "auto (default) is bfloat16 where it is native, and float16 on a GPU without it",
     },
     "--scheduler": {"metavar": "ADDRESS", "help": "a Dask scheduler, whose workers then take a slide each"},
     "--lossless": {"action": "store_true", "help": "write deflate in place of JPEG tiles"},

@@ -11,6 +11,8 @@ from gas_monai.bundle import ASSESSMENT, Workspace, bundle_folder, check_workspa
 from gas_monai.errors import GasError, describe
 from gas_monai.files import read_record
 
+Check = tuple[str, Callable[[], str], str, bool]  # a name, a trial, its fix, and whether conversion needs it
+
 log = logging.getLogger(__name__)
 
 
@@ -33,14 +35,27 @@ def _cpu() -> str:
     return f"{core_count()} cores, {pick_precision(pick_device('cpu'))}"
 
 
-def _gpu() -> str:
+def _gpu(index: int) -> str:
     import torch
 
-    from gas_monai.runtime.devices import pick_device
+    from gas_monai.runtime.devices import gpu_fault, pick_device, pick_precision
 
-    if pick_device().type != "cuda":
-        raise GasError("none that torch can use")
-    return ", ".join(torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count()))
+    if not torch.cuda.device_count():
+        raise GasError("none is listed by a driver" if torch.backends.cuda.is_built() else "this torch has no CUDA")
+    if fault := gpu_fault(index):
+        raise GasError(fault)
+    return f"{torch.cuda.get_device_name(index)}, {pick_precision(pick_device(f'cuda:{index}'))}"
+
+
+def _gpu_checks() -> list[Check]:
+    try:
+        count = importlib.import_module("torch").cuda.device_count()
+    except Exception:  # the check of the CPU reports it
+        count = 0
+    if not count:
+        fix = "Everything runs on the CPU; for a GPU, install NVIDIA's driver and a CUDA build of torch."
+        return [("GPU", partial(_gpu, 0), fix, False)]
+    return [(f"GPU {n}", partial(_gpu, n), "Until then this card is not used.", False) for n in range(count)]
 
 
 def _configs(bundles: Workspace) -> str:
@@ -82,7 +97,7 @@ def doctor(bundles: Workspace = None) -> None:
     )
     reinstall = "Reinstall gas-monai."
     restore = "Mend the workspace, or make a new one with `gas init`." if bundles else reinstall
-    checks: list[tuple[str, Callable[[], str], str, bool]] = [
+    checks: list[Check] = [
         (
             "OpenSlide (SVS, NDPI, MRXS, DICOM, TIFF)",
             partial(_module, "openslide"),
@@ -92,12 +107,7 @@ def doctor(bundles: Workspace = None) -> None:
         ("cuCIM (faster SVS and TIFF)", partial(_module, "cucim.clara"), "On Linux: pip install cucim-cu13", False),
         ("pyisyntax (iSyntax)", partial(_module, "isyntax"), "pip install pyisyntax", False),
         ("CPU", _cpu, "pip install torch", True),
-        (
-            "GPU",
-            _gpu,
-            "Everything runs on the CPU; for a GPU, install NVIDIA's driver and a CUDA build of torch.",
-            False,
-        ),
+        *_gpu_checks(),
         ("Bundles", partial(_configs, bundles), restore, True),
         ("Generator weights", partial(_generator, bundles), restore, True),
         ("Quality weights", partial(_quality_model, bundles), restore, False),

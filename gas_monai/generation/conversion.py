@@ -17,8 +17,8 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import WORKING_MPP, Region, in_reading_order
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.generator import Generator
-from gas_monai.runtime.devices import network_map, pick_device, pick_precision
 from gas_monai.runtime.encoding import Steps, Transform, as_batch
+from gas_monai.runtime.placement import Placed, Placement
 from gas_monai.slides.colours import TISSUE_BELOW
 from gas_monai.slides.marks import generator_name, is_synthetic, notice_for
 from gas_monai.slides.reader import Slide, slide_from_pixels
@@ -32,7 +32,7 @@ _CALIBRATION_CROPS = 32
 _CALIBRATION_PX = 96
 
 
-class Converter:
+class Converter(Placed):
     """A generator with the steps around it. `open` fits it to one slide.
 
     Each block is read with a margin as wide as the network can see, and `margin_px` more for the other steps.
@@ -58,8 +58,7 @@ class Converter:
         self.name, self.patients = generator_name(weights_sha256, edits), Patients(card or {})
         self.steps = Steps(preprocessing, inferer, postprocessing)
         self.margin_px = network.halo + -(-max(margin_px, 0) // network.stride) * network.stride
-        self.device = pick_device(device)
-        self.precision = pick_precision(self.device, precision)
+        self.placement = Placement(device, precision)
 
     def open(self, source: Slide | Tiling) -> Conversion:
         return Conversion(self, self.tiler(source))
@@ -114,11 +113,11 @@ class Conversion:
         if is_synthetic(tiling.slide.path):
             raise GasError(f"{tiling.slide.path}: is a generated image already. Name the frozen slide.")
         self.tiling, self.bounds, self.notice = tiling, tiling.grid.bounds, notice_for(converter.name)
-        self.name = converter.name
+        self.name, self.placement = converter.name, converter.placement
         self._converter, self._gain = converter, tiling.section.white_balance
         self._has_stained_glass = tiling.section.has_stained_glass
         crops = converter.steps.inputs(self._sample()).to(converter.device, torch.float32)
-        self._network = SlideGenerator(converter.network, crops, self._gain, getattr(torch, converter.precision))
+        self._network = SlideGenerator(converter.network, crops, self._gain, converter.dtype)
         self.calibrated = self._network.calibrated
 
     def _sample(self) -> np.ndarray:
@@ -145,7 +144,7 @@ class Conversion:
         def inside(part: Region) -> np.ndarray:
             pixels = np.empty((part.height, part.width, 3), np.uint8)
             blocks = in_reading_order(part.split(BLOCK_PX))
-            pairs = network_map(self.pair, blocks) if len(blocks) > 3 else map(self.pair, blocks)
+            pairs = self.placement.map(self.pair, blocks) if len(blocks) > 3 else map(self.pair, blocks)
             for block, (_, generated) in zip(blocks, pairs, strict=True):
                 pixels[block.within(part)] = generated
             return pixels
@@ -192,9 +191,8 @@ class Conversion:
     def _through_the_steps(self, pixels: np.ndarray, wanted: tuple[slice, slice]) -> tuple[Tensor, np.ndarray]:
         """What the inferer gives for the `wanted` part, and the bytes that postprocessing makes of that."""
         steps = self._converter.steps
-        (prediction,) = steps.predictions(
-            steps.inputs([pixels]).to(self._converter.device, torch.float32), self._network
-        )
+        infer = partial(steps.inferred, network=self._network)
+        (prediction,) = self.placement.run(infer, steps.inputs([pixels]).float())
         result = steps.postprocessed(prediction)
         if tuple(result.shape) == (3, *pixels.shape[:2]):
             result = to_pixels(as_batch([result])[0])

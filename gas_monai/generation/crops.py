@@ -1,5 +1,6 @@
 """Batches of real frozen crops, FFPE crops and their simulated frozen twins, from tile images or whole slides."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from gas_monai.errors import GasError
 from gas_monai.generation.domains import TrainingDomains
 from gas_monai.generation.pool import TILES_A_VISIT, PatientPool, PooledTile, TileSource
 from gas_monai.networks.stain import GOOD_STAIN, curve_between, mean_stain
-from gas_monai.parallel import thread_map
+from gas_monai.parallel import core_count, thread_map
 
 _CANDIDATES = 12
 
@@ -20,7 +21,8 @@ class TrainingCrops:
     """An epoch of batches, each with `crops_per_slide` frozen crops of `slides_per_batch` patients.
 
     Each frozen crop passes through `preprocessing` and gets an FFPE crop, which in `matched_share` of cases is as
-    crowded with nuclei. `simulator` damages that one's `image`, and leaves its `target`.
+    crowded with nuclei. `simulator` damages that one's `image`, and leaves its `target`. The batches are the same
+    however many `threads` make them.
     """
 
     def __init__(
@@ -36,13 +38,14 @@ class TrainingCrops:
         matched_share: float = 0.0,
         seed: int = 0,
         rank: int = 0,
+        threads: int = 1,
     ) -> None:
         if crop_px % (step := source.restain.detector.stride if source.restain else 4):
             raise GasError(f"crop_px must be a multiple of {step}, and {crop_px} is not.")
         self.steps, self.crop_px, self.matched_share = steps, crop_px, matched_share
         self.slides_per_batch, self.crops_per_slide = slides_per_batch, crops_per_slide
         self.preprocessing, self.simulator, self.restain = preprocessing, simulator, source.restain
-        self._seed, self._first_step = (seed, rank), 0
+        self._seed, self._first_step, self._threads = (seed, rank), 0, min(threads, core_count())
         for entry in (*domains.frozen, *domains.ffpe):
             with open_entry(entry, source.tile_mpp) as slide:  # a bad file should stop the run now, not hours in
                 slide.grid()
@@ -60,7 +63,14 @@ class TrainingCrops:
         return self.steps
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        yield from thread_map(self.__getitem__, range(self._first_step, self._first_step + self.steps), workers=1)
+        yield from thread_map(self._batch, range(self._first_step, self._first_step + self.steps), self._threads)
+
+    def _batch(self, step: int) -> dict[str, np.ndarray]:
+        if self._threads == 1:
+            return self[step]
+        own = copy.copy(self)  # a transform holds its random state, so threads cannot share one
+        own.preprocessing, own.simulator = copy.deepcopy((self.preprocessing, self.simulator))
+        return own[step]
 
     def __getitem__(self, step: int) -> dict[str, np.ndarray]:
         """RGB bytes (crops, height, width, 3) as `frozen`, `ffpe` and `simulated`.

@@ -13,7 +13,6 @@ from gas_monai.generation.conversion import Conversion, Converter
 from gas_monai.geometry import Region, in_reading_order
 from gas_monai.jobs.records import once, recipe
 from gas_monai.progress import progress_bar
-from gas_monai.runtime.devices import network_map
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.maps import GREEN, GREY, Annotation, heat_map, write_geojson
 from gas_monai.slides.reader import is_plain_image
@@ -69,7 +68,7 @@ def write_conversion(
                 observer(block, frozen, generated, tiles)
             return [report for _, report in tiles]
 
-        for block_reports in network_map(process, in_reading_order(conversion.bounds.split(BLOCK_PX))):
+        for block_reports in conversion.placement.map(process, in_reading_order(conversion.bounds.split(BLOCK_PX))):
             reports += block_reports
             advance(len(block_reports))
     reports.sort(key=lambda report: tiling.grid.index(report.region))

@@ -1,5 +1,6 @@
 """The tiles that training crops are cut from: a few of each patient at a time, with their nuclei and their stain."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -64,14 +65,18 @@ class PatientPool:
         self._source, self._lifetime, self._seed = source, lifetime, seed
         self._slots = min(_SLOTS, len(patients))
         self._visits: dict[int, tuple[int, list[PooledTile]]] = {}
+        self._renewing = [threading.Lock() for _ in range(self._slots)]
 
     def draw(self, step: int, rng: np.random.Generator) -> list[PooledTile]:
         """The tiles of one patient, each of whom is as likely as another however many images they have."""
         slot = int(rng.integers(self._slots))
         visit = (step + slot * self._lifetime) // (self._slots * self._lifetime) * self._slots + slot
-        if self._visits.get(slot, (None,))[0] != visit:
-            own_rng, entries = np.random.default_rng([*self._seed, visit]), self._patients[visit % len(self._patients)]
-            chosen = [entries[index] for index in own_rng.permutation(len(entries))[:TILES_A_VISIT]]
-            tiles = [tile for entry in chosen for tile in self._source(entry, TILES_A_VISIT // len(chosen), own_rng)]
-            self._visits[slot] = visit, tiles
-        return self._visits[slot][1]
+        with self._renewing[slot]:
+            if self._visits.get(slot, (None,))[0] != visit:
+                self._visits[slot] = visit, self._read(visit)
+            return self._visits[slot][1]
+
+    def _read(self, visit: int) -> list[PooledTile]:
+        rng, entries = np.random.default_rng([*self._seed, visit]), self._patients[visit % len(self._patients)]
+        chosen = [entries[index] for index in rng.permutation(len(entries))[:TILES_A_VISIT]]
+        return [tile for entry in chosen for tile in self._source(entry, TILES_A_VISIT // len(chosen), rng)]

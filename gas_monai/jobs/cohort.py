@@ -1,8 +1,10 @@
 """Runs one job on every slide, here or on a Dask cluster, and carries on past the slides that fail."""
 
 import logging
+import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -96,6 +98,7 @@ class Cohort:
 
     def _on_cluster(self) -> Iterator[tuple[int, dict[str, Any] | str]]:
         try:
+            import cloudpickle
             import dask
             from distributed import Client, KilledWorker, as_completed
         except ImportError as error:
@@ -108,8 +111,8 @@ class Cohort:
             ) from error
         with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
             # As a task, the job is sent once and outlives any worker; scattered data would die with its worker.
-            job = client.submit(_itself, self.job, pure=False)
-            futures = {client.submit(_attempt, job, entry, pure=False): i for i, entry in enumerate(self.entries)}
+            job = client.submit(_itself, _Parcel(cloudpickle.dumps(self.job)), pure=False)
+            futures = {client.submit(_attempt_far, job, entry, pure=False): i for i, entry in enumerate(self.entries)}
             for future in as_completed(futures):
                 try:
                     yield futures[future], future.result()
@@ -122,8 +125,30 @@ def _is_outdated(outputs: Sequence[Path]) -> bool:
     return any(read_record(file).get("outdated") for file in outputs if file.suffix == ".json")
 
 
-def _itself(job: SlideJob) -> SlideJob:
-    return job
+class _Parcel:
+    """A job as it was before any use. Workers pass it on so, and each puts the networks on a device of its own."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self._pickled,)
+
+    @cached_property
+    def job(self) -> SlideJob:
+        return pickle.loads(self._pickled)
+
+
+def _itself(parcel: _Parcel) -> _Parcel:
+    return parcel
+
+
+def _attempt_far(parcel: _Parcel, entry: Entry) -> dict[str, Any] | str:
+    try:
+        job = parcel.job
+    except GasError as error:  # this worker lacks the device that was named
+        return f"{entry.path or entry.slide_id}: on a worker: {describe(error)}"
+    return _attempt(job, entry)
 
 
 def _attempt(job: SlideJob, entry: Entry, is_alone: bool = False) -> dict[str, Any] | str:

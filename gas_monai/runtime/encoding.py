@@ -1,5 +1,6 @@
 """Runs a bundle's four steps on items: `preprocessing`, `inferer`, `network` and `postprocessing`."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,10 +13,14 @@ from torch import Tensor, nn
 
 from gas_monai.errors import GasError
 from gas_monai.networks.encoders import to_tensor
-from gas_monai.runtime.devices import pick_device, pick_precision
+from gas_monai.runtime.feeding import Network
+from gas_monai.runtime.placement import Placed, Placement
 
 Item = TypeVar("Item")
 Transform = Callable[[dict[str, Any]], Mapping[Any, Any]]
+TILES_A_THREAD = 8  # on a CPU, small batches stay in cache; on a GPU, those of many threads are joined
+_GPU_BATCH = 128
+_PLACING = threading.Lock()
 
 
 def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -47,17 +52,17 @@ class Steps:
             return as_batch([to_tensor(image) for image in images])
         return as_batch([self.preprocessing({"image": image})["image"] for image in images])
 
-    def predictions(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
-        return (self.inferer(inputs, network) if self.inferer else network(inputs)).float().cpu()
+    def inferred(self, inputs: Tensor, network: Network) -> Tensor:
+        return (self.inferer(inputs, network) if self.inferer else network(inputs)).float()
 
     def postprocessed(self, prediction: Tensor) -> Any:
         return self.postprocessing({"pred": prediction})["pred"] if self.postprocessing else prediction
 
-    def outputs(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> list[Any]:
-        return [self.postprocessed(row) for row in self.predictions(inputs, network)]
+    def outputs(self, inputs: Tensor, network: Network) -> list[Any]:
+        return [self.postprocessed(row) for row in self.inferred(inputs, network).cpu()]
 
 
-class BatchRunner:
+class BatchRunner(Placed):
     """A frozen network over many tiles, in batches and in the device's fastest precision."""
 
     def __init__(
@@ -67,23 +72,46 @@ class BatchRunner:
         precision: str = "auto",
         steps: Steps | None = None,
     ) -> None:
-        self.device, self.steps = pick_device(device), steps or Steps()
-        self.precision = pick_precision(self.device, precision)
-        self.dtype: torch.dtype = getattr(torch, self.precision)
-        self.batch_size = 8 if self.device.type == "cpu" else 128  # on a CPU, small batches stay in cache
-        self.network: Any = network.eval().to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.placement, self.steps = Placement(device, precision), steps or Steps()
+        self._network, self._placed_as = network.eval(), ("", "")
+
+    @property
+    def batch_size(self) -> int:
+        return _GPU_BATCH if self.placement.is_accelerator else TILES_A_THREAD
+
+    @property
+    def network(self) -> Any:
+        """It is moved and rounded on first use, so that a cluster's workers each get the weights whole."""
+        with _PLACING:
+            if self._placed_as != (place := (str(self.device), self.precision)):
+                self._place()
+                self._placed_as = place
+        return self._network
+
+    @torch.inference_mode(False)  # its first use may be an inference, and a later one Grad-CAM
+    def _place(self) -> None:
+        self._network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.device.type == "cpu" and self.precision == "bfloat16":
             # timm's own matrix products take under half the time of torch's fused CPU attention in bfloat16.
-            for module in network.modules():
+            for module in self._network.modules():
                 if hasattr(module, "fused_attn"):
                     module.fused_attn = False  # type: ignore[assignment]
+
+    def run(self, network: Network, inputs: Tensor) -> Tensor:
+        """`network` on the device, from and to the host. On a GPU the rows of several threads make one batch."""
+        return self.placement.run(network, inputs.to(self.dtype), self.batch_size)
+
+    def predict(self, inputs: Tensor) -> list[Any]:
+        """What the inferer, the network and postprocessing make of each row."""
+        return [self.steps.postprocessed(row) for row in self.run(self._inferred, inputs)]
+
+    def _inferred(self, inputs: Tensor) -> Tensor:
+        return self.steps.inferred(inputs, self.network)
 
     @torch.inference_mode()
     def __call__(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """A row of outputs for each image of RGB bytes."""
-        rows = []
-        for batch in batches(images, self.batch_size):
-            rows += self.steps.outputs(self.steps.inputs(batch).to(self.device, self.dtype), self.network)
+        rows = [row for batch in batches(images, self.batch_size) for row in self.predict(self.steps.inputs(batch))]
         if not rows:
             raise GasError("No image was given.")
         return np.stack([np.asarray(row, np.float32) for row in rows])

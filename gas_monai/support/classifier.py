@@ -17,8 +17,8 @@ from gas_monai.data.bags import Bag, comparable
 from gas_monai.errors import GasError
 from gas_monai.files import read_record
 from gas_monai.networks.clam import Clam, Ensemble, pack
-from gas_monai.runtime.devices import pick_device
 from gas_monai.runtime.encoding import Steps, Transform
+from gas_monai.runtime.placement import Placed, Placement
 from gas_monai.runtime.weights import Weights, on_disk
 from gas_monai.stats.classification import Predictions
 from gas_monai.support.cohort import UNTRAINED_CLASSES, UNTRAINED_WIDTH, BagCohort
@@ -132,7 +132,7 @@ class ChosenMembers(nn.Module):
         return torch.stack([self.networks[index](image) for index in members]).mean(0)
 
 
-class Classifier:
+class Classifier(Placed):
     """Takes a bag through the steps of Support's inference.json."""
 
     def __init__(
@@ -146,9 +146,18 @@ class Classifier:
         edits: str = "",
     ) -> None:
         self.trained, self.weights_sha256, self.edits = trained, trained.sha256, edits
-        self.device, self.steps = pick_device(device), Steps(preprocessing, inferer, postprocessing)
-        self.network: Any = None if network is None else network.to(self.device)
-        self.networks: list[Any] = list(network.members) if isinstance(network, Ensemble) else [network]
+        self.placement, self.steps = Placement(device, "float32"), Steps(preprocessing, inferer, postprocessing)
+        self._network = network
+
+    @property
+    def network(self) -> Any:
+        """Moved to the device when it is asked for, since on a cluster that is the worker's choice."""
+        with torch.inference_mode(False):
+            return None if self._network is None else self._network.to(self.device)
+
+    @property
+    def networks(self) -> list[Any]:
+        return list(network.members) if isinstance(network := self.network, Ensemble) else [network]
 
     @property
     def origin(self) -> Mapping[str, Any]:
@@ -158,7 +167,8 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         self.trained.require()
-        return list(self.networks[0].classes)
+        first: Any = self._network.members[0] if isinstance(self._network, Ensemble) else self._network
+        return list(first.classes)
 
     @property
     def saw_generated(self) -> bool:
@@ -231,7 +241,7 @@ def predict_entries(network: Clam, cohort: BagCohort, entries: Sequence[Entry]) 
     ]
     return Predictions(
         np.array([network.classes.index(entry.label) for entry in entries]),
-        torch.cat(logits).double().softmax(1).cpu().numpy(),
+        torch.cat(logits).cpu().double().softmax(1).numpy(),  # Apple's GPUs have no float64
         np.array([entry.case_id for entry in entries]),
     )
 

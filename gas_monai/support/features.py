@@ -14,7 +14,6 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import Region, bounding, in_reading_order
 from gas_monai.networks.backbones import encoder_identity
 from gas_monai.progress import progress_bar
-from gas_monai.runtime.devices import network_map
 from gas_monai.runtime.encoding import BatchRunner, Steps, Transform
 from gas_monai.slides.filters import Verdict
 from gas_monai.slides.marks import generator_of
@@ -167,7 +166,7 @@ class FeatureExtractor:
 
         vectors: list[np.ndarray] = []
         with progress_bar(entry.slide_id, len(entry.tiles)) as advance:
-            for part in network_map(process, entry.tiles):
+            for part in self.runner.placement.map(process, entry.tiles):
                 vectors += part
                 advance(1)
         return Bag(self._stacked(vectors, entry.slide_id), origin=self.origin(converted, entry.file))
@@ -180,7 +179,7 @@ class FeatureExtractor:
 
         features: dict[Region, np.ndarray] = {}
         with progress_bar(tiling.slide.path.name, len(tiling.regions)) as advance:
-            for count, part in network_map(process, _in_blocks(tiling.regions)):
+            for count, part in self.runner.placement.map(process, _in_blocks(tiling.regions)):
                 features |= part
                 advance(count)
         return self.collect(tiling, features, converted)

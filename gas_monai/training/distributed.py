@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -10,13 +11,17 @@ from torch import Tensor, nn
 
 from gas_monai.runtime.devices import pick_device
 
+# The others wait while the first validates or uploads, which can outlast NCCL's ten minutes. If a process dies,
+# torchrun stops the rest without waiting for this.
+_PATIENCE = timedelta(days=1)
+
 
 def join() -> None:
     if not dist.is_initialized():
         device = local_device()
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
 
 
 def leave() -> None:
@@ -25,8 +30,8 @@ def leave() -> None:
 
 
 def local_device() -> torch.device:
-    device = pick_device()
-    return pick_device(f"cuda:{os.environ['LOCAL_RANK']}") if device.type == "cuda" else device
+    """It tries no card but its own, since each process that touches one takes memory there."""
+    return pick_device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.device_count() else "cpu")
 
 
 def rank() -> int:
