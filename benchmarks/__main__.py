@@ -11,7 +11,7 @@ from gas_monai.report.page import plain, write_results
 
 DEFAULT = ("sections", "verdict", "plain_cpu", "conversion", "viewer", "matrix", "commands", "training", "faithfulness")
 # The model cards' figures, and what takes too long for every run.
-_ON_REQUEST = ("readability", "real_faults", "unseen_faults", "experiment", "equal_time", "limits")
+_ON_REQUEST = ("readability", "real_faults", "unseen_faults", "experiment", "equal_time", "limits", "feeding")
 NAMES = (*DEFAULT, *_ON_REQUEST)
 
 
