@@ -72,6 +72,14 @@ def test_one_models_own_patients_are_marked_counted_and_left_out(noise, gas):
         evaluate(seen, noise / "cv/fold-0")
 
 
+@pytest.mark.parametrize("name", ["predictions.csv", "metrics.csv", "summary.html"])
+def test_an_evaluation_replaces_no_users_file(noise, name):
+    Path(name).write_text("mine")
+    with pytest.raises(GasError, match="would be lost"):
+        evaluate(noise / "m.csv", noise / "cv", output=".")
+    assert Path(name).read_text() == "mine"
+
+
 def test_fold_models_without_their_record_are_not_tested_on_new_folds(noise):
     shutil.copytree(noise / "cv", "cv")
     Path("cv/crossval.json").unlink()

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from gas_monai.errors import GasError
 from gas_monai.tables.inputs import entry_for
 from gas_monai.tables.manifest import read_manifest
 from gas_monai.tables.patients import Patients, data_digest, describe_patients
-from tests.samples import write_rows
+from tests.samples import PLANTED_ENCODER, read_json, write_rows
 
 
 def rows(*cells):
@@ -57,3 +58,12 @@ def test_the_digest_follows_labels_and_pixels_but_not_order():
 def test_the_shipped_generator_knows_its_patients_and_no_test_patient(data, converter):
     entries = read_manifest(write_manifest(data, Path("starter.csv")))
     assert converter.patients.among(entries) == {entry.case_id for entry in entries if entry.split != "test"}
+
+
+def test_an_evaluation_counts_the_patients_whom_the_generator_saw(data, gas):
+    listed, chosen = read_manifest(data / "tiles/tiles.csv"), []
+    for domain, split in product(("frozen", "ffpe"), ("train", "test")):
+        chosen.append(next(entry for entry in listed if (entry.domain, entry.split) == (domain, split)))
+    manifest = write_rows("m.csv", [{"path": e.path, "case_id": e.case_id, "domain": e.domain} for e in chosen])
+    said = gas("evaluate", manifest, "-o", "out", "--no-quality", "--encoder", PLANTED_ENCODER).err
+    assert read_json("out/evaluation.json")["patients_seen"] == 2 and "learned from 2 of these patients" in said
