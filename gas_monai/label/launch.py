@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from starlette.responses import FileResponse
+
 from gas_monai.errors import GasError
 from gas_monai.geometry import ForcedMpp
 from gas_monai.label.routes import inference_only
@@ -42,6 +44,7 @@ def launch(
             MONAI_LABEL_SESSION_PATH=str(Path(folder) / "sessions"),
             MONAI_LABEL_TRACKING_ENABLED="false",
         )
+        FileResponse.chunk_size = 4 << 20  # each piece costs a trip to a thread, and a region is tens of MB
         from monailabel.app import app
         from monailabel.interfaces.utils.app import app_instance
 

@@ -17,6 +17,7 @@ from gas_monai.jobs.cohort import _Parcel
 from gas_monai.runtime import devices
 from gas_monai.runtime.encoding import BatchRunner
 from gas_monai.runtime.placement import Placement
+from gas_monai.support.classifier import predict_entries
 from gas_monai.training import distributed
 from tests.processes import free_port
 from tests.samples import convert_pixels, tissue_field
@@ -85,6 +86,21 @@ def test_float16_is_close_to_float32_and_its_overflow_is_refused():
         Placement("cpu", "float16").run(lambda x: x * 1000, torch.full((1, 2), 1000.0).half())
     with pytest.raises(GasError, match="Training cannot use float16"):
         devices.autocast(torch.device("cpu"), "float16")
+
+
+def test_probabilities_become_float64_only_on_the_host():
+    class OnApplesGpu(torch.Tensor):
+        def double(self):
+            raise TypeError("MPS has no float64")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    output = SimpleNamespace(logits=torch.tensor([[0.0, 20.0]]).as_subclass(OnApplesGpu))
+    network = SimpleNamespace(packed=lambda _: output, centre=torch.zeros(2), classes=["a", "b"], eval=lambda: network)
+    cohort = SimpleNamespace(features=lambda _: torch.zeros(3, 2))
+    predictions = predict_entries(network, cohort, [SimpleNamespace(label="b", case_id="1")])
+    assert 0.99 < predictions.probabilities[0, 1] < 1
 
 
 def test_a_worker_chooses_its_own_device_and_precision(install):
