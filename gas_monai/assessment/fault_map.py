@@ -10,7 +10,7 @@ from gas_monai.geometry import Region, TileGrid
 from gas_monai.slides.tissue import Tissue
 
 _LEAST_CELLS = 16  # to a tile's side, so that the edge of the tissue is followed even where a tile has one score
-_SPECK_MM2 = 0.0008  # three patches
+_SPECK_MM2 = 0.0015  # about three patches
 Polygon = list[np.ndarray]
 
 

@@ -34,11 +34,11 @@ def fold(image: np.ndarray, section: np.ndarray, rng: Rng) -> Struck:
         band = _rim(section, rng) if not section.all() and rng.random() < 0.75 else _pleat(section, rng)
         layers = [
             np.roll(single[:: rng.choice([-1, 1])], rng.integers(-70, 70, 2), (0, 1))
-            for _ in range(rng.choice([1, 1, 2, 2, 3]))
+            for _ in range(rng.choice([1, 2, 2, 3]))
         ]
         # Layers lie out of focus and scatter light, so a fold has less pattern than their sum would.
-        extra, haze = cv2.GaussianBlur(sum(layers), (0, 0), log_uniform(rng, 0.3, 2.5)), rng.uniform(0, 0.6)
-        extra = (extra * (1 - haze) + cv2.blur(extra, (41, 41)) * haze) * rng.uniform(0.55, 1.1)
+        extra, haze = cv2.GaussianBlur(sum(layers), (0, 0), log_uniform(rng, 0.3, 2.5)), rng.uniform(0, 0.4)
+        extra = (extra * (1 - haze) + cv2.blur(extra, (41, 41)) * haze) * rng.uniform(0.85, 1.2)
         density, folded = density + extra / (1 + extra / 5) * band[..., None], np.maximum(folded, band)
     if rng.random() < 0.4:
         density = blend(density, cv2.GaussianBlur(density, (0, 0), rng.uniform(0.7, 2)), folded)
@@ -53,7 +53,7 @@ def _pleat(section: np.ndarray, rng: Rng) -> np.ndarray:
     across = (x - centre_x) * float(np.cos(angle)) + (y - centre_y) * float(np.sin(angle))
     across += noise(side, rng.uniform(150, 500), rng) * rng.uniform(0, 25)
     width = log_uniform(rng, 14, 260) * (1 + rng.uniform(0, 0.25) * noise(side, 250, rng))
-    band = np.clip((width - np.abs(across + _fraying(side, rng))) / log_uniform(rng, 2, 50) + 0.3, 0, 1)
+    band = np.clip((width - np.abs(across + _fraying(side, rng))) / log_uniform(rng, 2, 35) + 0.3, 0, 1)
     if rng.random() < 0.2:
         band *= np.clip((rng.uniform(100, 300) - np.hypot(x - centre_x, y - centre_y)) / 15, 0, 1)
     return band
@@ -63,7 +63,7 @@ def _rim(section: np.ndarray, rng: Rng) -> np.ndarray:
     """The edge of the section, turned over."""
     depth = cv2.distanceTransform(section.view(np.uint8), cv2.DIST_L2, 3)
     width = log_uniform(rng, 22, 240) * (1 + rng.uniform(0.1, 0.5) * noise(len(section), 300, rng))
-    return np.clip((width - depth + _fraying(len(section), rng)) / log_uniform(rng, 2, 40) + 0.3, 0, 1)
+    return np.clip((width - depth + _fraying(len(section), rng)) / log_uniform(rng, 2, 25) + 0.3, 0, 1)
 
 
 def _fraying(side: int, rng: Rng) -> np.ndarray:

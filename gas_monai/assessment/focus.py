@@ -8,6 +8,7 @@ from gas_monai.slides.filters import TileFilter, Verdict
 from gas_monai.slides.tiling import Tiler
 
 _WINDOWS = 8  # to a tile's side
+_PLAINLY_POOR = 0.2  # half the least detail, since a small window varies more than a tile
 
 
 def focus_score(tiler: Tiler, pixels: np.ndarray, source_mpp: float) -> float:
@@ -24,10 +25,12 @@ def blur_map(tiler: Tiler, tile: np.ndarray, source_mpp: float, is_blurred: bool
     """
     if is_blurred:
         return np.full_like(suspected, 255)
-    is_suspect = cv2.resize(suspected, (_WINDOWS, _WINDOWS), interpolation=cv2.INTER_AREA) > 64
+    is_suspect = cv2.resize(suspected, (_WINDOWS, _WINDOWS), interpolation=cv2.INTER_AREA) > 127
     confirmed = np.zeros((_WINDOWS, _WINDOWS), np.uint8)
     side, bounds = tiler.tile_px // _WINDOWS, Region(0, 0, tile.shape[1], tile.shape[0])
     for row, column in np.argwhere(is_suspect):
         window = Region(column * side, row * side, side, side).clipped(bounds)
-        confirmed[row, column] = window.area and focus_score(tiler, tile[window.within(bounds)], source_mpp) < 0.5
+        confirmed[row, column] = (
+            window.area and focus_score(tiler, tile[window.within(bounds)], source_mpp) < _PLAINLY_POOR
+        )
     return suspected * cv2.resize(confirmed, suspected.shape, interpolation=cv2.INTER_NEAREST)

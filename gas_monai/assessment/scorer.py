@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from gas_monai.assessment.focus import blur_map, focus_score
-from gas_monai.assessment.labels import FOCUS, OVERALL
+from gas_monai.assessment.labels import FOCUS, FOLDS, ICE, OVERALL, STAINING
 from gas_monai.assessment.scores import Scores
 from gas_monai.assessment.verdict import VerdictRules
 from gas_monai.errors import GasError
@@ -106,6 +106,9 @@ class QualityScorer:
             if self._focus == "measured":
                 index = self.criteria.index(FOCUS)
                 tile_maps[index] = blur_map(self.tiler, tile, source_mpp, row[index] < POOR_BELOW, tile_maps[index])
+        if seen and FOLDS in self.criteria:  # the stain and the gaps of what lies under a fold cannot be judged
+            for index in (self.criteria.index(name) for name in (ICE, STAINING) if name in self.criteria):
+                maps[:, index] = np.minimum(maps[:, index], 255 - maps[:, self.criteria.index(FOLDS)])
         maps[:, [self.criteria.index(name) for name in self.unassessable(source_mpp)]] = 0
         return Judged(scores, maps)
 

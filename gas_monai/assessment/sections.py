@@ -57,6 +57,15 @@ def section_area(side: int, rng: Rng, least: float) -> np.ndarray:
     return field > np.quantile(field[::8, ::8], rng.uniform(0.1, 1 - least))
 
 
+def with_solid_part(image: np.ndarray, rng: Rng) -> np.ndarray:
+    """Part of the tissue is more compact and stains a little more, as epithelium does beside stroma. It is no fold."""
+    density = density_of(image)
+    solid = np.maximum(density, cv2.GaussianBlur(density, (0, 0), rng.uniform(3, 9)) * rng.uniform(0.8, 1.1))
+    solid = cv2.GaussianBlur(solid, (0, 0), rng.uniform(0.3, 1)) * rng.uniform(1, 1.35)
+    field = noise(len(image), rng.uniform(120, 500), rng) + rng.uniform(0, 0.15) * noise(len(image), 25, rng)
+    return blend(image, light_through(solid), np.clip(field * rng.uniform(2, 20) + 0.5, 0, 1))
+
+
 def with_fat(image: np.ndarray, rng: Rng) -> np.ndarray:
     """Clear, rounded cells of 30 to 90 µm with thin walls, packed or scattered. They are no ice gaps."""
     side, pitch = len(image), rng.uniform(60, 170)

@@ -10,7 +10,16 @@ import numpy as np
 
 from gas_monai.assessment.faults import defocus, fold, poor_staining
 from gas_monai.assessment.labels import FAULTS, GOOD, POOR, UNKNOWN
-from gas_monai.assessment.sections import GLASS, Rng, as_bytes, blend, section_area, some_area, with_fat
+from gas_monai.assessment.sections import (
+    GLASS,
+    Rng,
+    as_bytes,
+    blend,
+    section_area,
+    some_area,
+    with_fat,
+    with_solid_part,
+)
 from gas_monai.data.augmentations import RandScand, RandSoftend, RandStaind
 from gas_monai.data.freezing import RandFreezed, restained
 from gas_monai.networks.stain import GOOD_STAIN
@@ -18,7 +27,7 @@ from gas_monai.slides.colours import TISSUE_BELOW
 
 CELLS = 16  # a side; the labels are fitted to a network that has another number of patches
 # Of the tissue around a place, the share that new gaps leave it good up to, and make it poor from.
-_HARMLESS_GAPS, _HARMFUL_GAPS = 0.07, 0.14
+_HARMLESS_GAPS, _HARMFUL_GAPS = 0.09, 0.17
 _CLEAR = 200  # the least that a gap has in any channel
 
 
@@ -31,18 +40,19 @@ class FaultSimulator:
 
     freezing: RandFreezed = field(default_factory=RandFreezed)
     fault_chance: float = 0.2
-    ice_chance: float = 0.35
-    ice_area: tuple[float, float] = (0.14, 0.55)
+    ice_chance: float = 0.3
+    ice_area: tuple[float, float] = (0.2, 0.6)
     zoom: tuple[float, float] = (0.65, 1.15)
     small_chance: float = 0.25
     frozen_chance: float = 0.5
     stain_chance: float = 0.6
+    solid_chance: float = 0.3
     fat_chance: float = 0.07
     edge_chance: float = 0.25
     softness_chance: float = 0.25
     tint_chance: float = 0.35
-    jpeg_chance: float = 0.6
-    coarse_share: float = 0.3
+    jpeg_chance: float = 0.7
+    coarse_share: float = 0.45
 
     def draw_faults(self, count: int, rng: Rng) -> np.ndarray:
         """Which of FAULTS strike each of `count` tiles."""
@@ -63,6 +73,8 @@ class FaultSimulator:
         """
         side, (has_ice, has_fold, has_stain, has_blur) = len(tile), strikes
         struck = np.zeros((len(FAULTS), side, side), np.float32)
+        if rng.random() < self.solid_chance:
+            tile = as_bytes(with_solid_part(tile.astype(np.float32), rng))
         own_gaps = _fine_gaps(tile)
         if rng.random() < self.fat_chance and not has_ice:
             tile = as_bytes(with_fat(tile.astype(np.float32), rng))
@@ -91,7 +103,7 @@ class FaultSimulator:
         if rng.random() < self.tint_chance:
             image = image * (rng.uniform(0.92, 1.02) * (1 - rng.uniform(0, [0.04, 0.12, 0.05]))).astype(np.float32)
         tile = _changed(RandSoftend("image", (0.3, 0.7), self.softness_chance), rng, image=as_bytes(image))["image"]
-        scanner = RandScand("image", (55, 95), self.coarse_share, 2.1, self.jpeg_chance)
+        scanner = RandScand("image", (55, 95), self.coarse_share, 2.5, self.jpeg_chance)
         return _changed(scanner, rng, image=tile)["image"], _labels(struck, section, known)
 
     def _frozen(self, tile: np.ndarray, has_ice: bool, rng: Rng) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,9 @@ class TileFilter:
         if enlargement > 1.2 and min(grey.shape) >= 8:
             grey = cv2.resize(grey, None, fx=1 / enlargement, fy=1 / enlargement)
         # Glass has no edges to offer, so a tile is judged on the part of it that is stained.
-        stained_share = float(np.count_nonzero(grey[::4, ::4] < 225) / grey[::4, ::4].size)
+        brightest = np.percentile(grey[::8, ::8], 98)
+        stained_below = min(225, brightest - 15) if brightest > self.background_mean else 225  # glass may be tinted
+        stained_share = float(np.count_nonzero(grey[::4, ::4] < stained_below) / grey[::4, ::4].size)
         margins = [(_laplacian_variance(grey), self.min_laplacian_variance * stained_share)]
         if stained_share > 0.1 and min(grey.shape) >= 32:
             # A camera's noise passes for detail at full size. Halving removes it, and blur still shows there.

@@ -57,9 +57,11 @@ def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
 
 
 def draw_outlines(pixels: np.ndarray, rings: Sequence[np.ndarray], colour: Colour, thickness: int = 2) -> None:
-    """Lines along rings of (x, y) points, with a light tint inside that leaves the tissue readable."""
+    """Lines along rings of (x, y) points, with sparse hatching inside. A tint would change the tissue's own colours."""
     if points := [np.round((ring - 0.5) * 16).astype(np.int32) for ring in rings]:
-        cv2.addWeighted(cv2.fillPoly(pixels.copy(), points, colour, shift=4), 0.22, pixels, 0.78, 0, pixels)
+        inside = cv2.fillPoly(np.zeros(pixels.shape[:2], np.uint8), points, 1, shift=4)
+        rows, columns = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
+        pixels[(inside > 0) & ((rows + columns) % (6 * thickness) == 0)] = colour
         if colour == BLACK:  # which a fold would hide
             cv2.polylines(pixels, points, True, (255, 255, 255), thickness + 2, cv2.LINE_AA, 4)
         cv2.polylines(pixels, points, True, colour, thickness, cv2.LINE_AA, 4)

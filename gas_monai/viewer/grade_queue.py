@@ -23,6 +23,7 @@ from gas_monai.viewer.readers import Visitor
 from gas_monai.viewer.worklist import case_of
 
 _TILES_A_SLIDE = 48
+_SLIDES_A_JOB = 16
 _JOB = "grade"
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,10 @@ class GradeQueue:
         """Only scans are graded: a generated slide would teach the model nothing about cutting."""
         ready = (f for f in self._library.scan() if not f.is_generated and self._library.facts(f)["state"] == "ready")
         self._slides = {self._library.result_key(file): file for file in ready}
+        self._search_on()
+
+    def _search_on(self) -> None:
+        """A few slides at a time, while somebody grades, so that a large folder does not hold up conversions."""
         if set(self._slides.values()) - self._tried:
             self._analysis.jobs.start(_JOB, Job(self._search, Lane.UNASKED, self._analysis.scorer.start()))
 
@@ -47,7 +52,7 @@ class GradeQueue:
         scorer = self._analysis.scorer()
         known = self._grades.database.query("SELECT DISTINCT slide FROM tiles WHERE weights = ?", scorer.weights_sha256)
         self._tried |= {self._slides[row["slide"]] for row in known if row["slide"] in self._slides}
-        while waiting := next(((key, f) for key, f in self._slides.items() if f not in self._tried), None):
+        for waiting in [(key, file) for key, file in self._slides.items() if file not in self._tried][:_SLIDES_A_JOB]:
             try:
                 self._add_tiles(scorer, *waiting)
             except (GasError, OSError) as error:
@@ -77,6 +82,8 @@ class GradeQueue:
 
     def state(self, visitor: Visitor) -> dict[str, Any]:
         """The tile to grade, which is one that this grader has begun or taken back if there is any."""
+        if not ((job := self._analysis.jobs.get(_JOB)) and job.state == "failed"):
+            self._search_on()
         search = self._analysis.jobs.progress(self._analysis.jobs.get(_JOB))  # first, or its last tiles could be missed
         own = self._grades.own(visitor)
         done = [row for row in own if row["is_done"]]
