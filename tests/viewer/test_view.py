@@ -128,10 +128,11 @@ def test_tiles_that_fail_are_marked_and_asked_for_again(tab, client, tiles):
     hatched = tab.pixels()
     tab.snap("failed")
     tab.page.unroute(tiles)
+    expect(tab.text("The hatched areas did not load.")).to_be_hidden()
     mended = tab.settled()
     tab.page.reload()
     tab.wait_for_slide()
-    assert difference(mended, hatched) > 10 and difference(mended, tab.settled()) < 1
+    assert difference(mended, hatched) > 10 and tab.until(lambda: difference(mended, tab.settled()) < 1)
 
 
 def test_the_address_keeps_the_view_through_a_reload_back_a_name_and_a_link(tab, new_tab, client):
@@ -181,7 +182,7 @@ def test_overlays_outlast_a_failed_request_and_leave_the_keys_working(tab, clien
     tab.page.route("**/jobs/*", lambda route: route.abort(), times=3)
     tab.press(overlay)
     expect(tab.text(text).first).to_be_visible()
-    assert difference(tab.settled(0, 1000), plain) > 0
+    assert difference(tab.settled(0, 1000), plain) > 0  # not by much, since only what is of note is drawn
     tab.snap(overlay)
     tab.labelled("Opacity").click()
     tab.keys("5")
