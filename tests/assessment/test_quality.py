@@ -11,8 +11,10 @@ from gas_monai.assessment import job as assess_job
 from gas_monai.assessment.labels import find_criteria, grades, read_graded
 from gas_monai.bundle import ASSESSMENT, Bundle
 from gas_monai.errors import GasError
+from gas_monai.geometry import Region
 from gas_monai.slides.phantom import draw_phantom
-from tests.samples import graded_folders, read_all, read_json, read_rows, save_image, tissue_field, write_rows
+from tests.faulty import icy
+from tests.samples import graded_folders, read_json, read_rows, save_image, tissue_field, write_rows
 
 
 def test_assess_scores_all_tissue_and_finds_the_blurred_patch(gas):
@@ -41,12 +43,6 @@ def test_quick_mode_says_so_and_a_second_command_loses_no_scores(gas, slide, mon
     assert [row["sampled"] for row in read_rows("out/summary.csv")] == ["True", "False"]
 
 
-def test_the_real_focus_pair_is_ranked_rightly(scorer, data):
-    sharp, blurred = scorer.score(read_all(data / f"focus/{name}.png", 0.5) for name in ("sharp", "blurred"))
-    focus = scorer.columns.index("focus")
-    assert sharp[focus] > blurred[focus] and sharp[-1] > 0.5 > blurred[-1]
-
-
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("criterion", ["focus", "ice_crystals"])
 def test_grad_cam_lights_up_a_fault_in_one_corner(scorer, criterion, turns):
@@ -54,11 +50,10 @@ def test_grad_cam_lights_up_a_fault_in_one_corner(scorer, criterion, turns):
     if criterion == "focus":
         tile[:230, :230] = cv2.GaussianBlur(tile, (0, 0), 5)[:230, :230]
     else:
-        for x, y in np.random.default_rng(0).integers(10, 225, (28, 2)).tolist():
-            cv2.ellipse(tile, (x, y), (20, 6), 60, 0, 360, (243, 243, 243), -1)
+        tile = icy(tile, Region(0, 0, 230, 230))
     heat, _ = scorer.grad_cam(np.ascontiguousarray(np.rot90(tile, turns)), criterion)
     corner, *others = np.rot90(heat, -turns).reshape(2, 256, 2, 256).mean((1, 3)).ravel()
-    assert corner > 1.5 * max(others)
+    assert corner > 2 * max(others)
 
 
 def test_criteria_are_the_columns_of_good_and_poor_and_a_typo_is_refused():

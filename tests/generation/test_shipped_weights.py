@@ -36,7 +36,8 @@ def test_nuclei_of_the_test_patients_stand_out_more_in_one_stain_and_stay_as_the
     measures = [measure_faithfulness(field.pixels, image, field.nuclei) for field, image in frozen]
     summary = {k: e.value for k, e in summarise_faithfulness(measures, [f.entry.case_id for f, _ in frozen]).items()}
     assert summary["contrast_median"] >= 1.1 and summary["contrast_worst"] >= 1 and summary["chromatin_kept"] >= 0.8
-    assert summary["checkerboard"] <= 0.7 and summary["glass_change"] < 1 and summary["flagged"] == 0
+    assert summary["checkerboard"] <= 0.7 and summary["flagged"] == 0
+    assert max(image.get("glass_change", 0) for image in measures) < 1
     drawn = [(field, image) for field, image in frozen if field.nuclei is not None]
     f1 = [[detection_f1(judge.probabilities(x)[1], f.nuclei) for x in (f.pixels, image)] for f, image in drawn]
     assert np.diff(f1).mean() >= -0.01

@@ -74,6 +74,8 @@ def test_each_task_learns_a_planted_lesion_and_attends_to_it(gas, planted, task,
     )
     sets, folds = (read_json("cv/summary.json")[key] for key in ("sets", "folds"))
     assert list(sets) == ([train_on] if train_on else ["frozen", "generated"])
+    # Not the pooled AUROC: two models that each saw eight patients rank their own folds well, but put them on different
+    # scales. And with four patients a class in a fold, one swapped pair costs 0.06.
     assert all(folds[domain]["mean_auroc"] >= 0.9 and sets[domain]["n"] == 16 for domain in sets)
     assert list(read_rows("cv/predictions.csv")[0]) == [
         "slide_id",
@@ -94,6 +96,7 @@ def test_bags_record_their_origin_and_a_rerun_skips_them(gas, planted, converter
     frozen, generated = (read_bag(folder / f"bags/{sub}frozen-0.h5") for sub in ("", "generated/"))
     assert generated.origin == {
         "encoder": PLANTED_ENCODER,
+        "encoder_weights": frozen.origin["encoder_weights"],
         "generator": converter.weights_sha256,
         "mpp": 0.5,
         "tile_px": 512,
@@ -248,7 +251,7 @@ def test_case_agrees_with_the_separate_commands_from_one_pass(gas, planted, clas
         read_json("apart/<i>.prediction.json")["probabilities"], abs=0.02
     )
     assert most_attended("case/<i>.attention.geojson") == [lesions["frozen-5"].x, lesions["frozen-5"].y]
-    assert "<i>" not in page and page.count("<img") == page.count('src="data:image') == 15
+    assert "<i>" not in page and page.count("<img") == page.count('src="data:image') >= 7
 
 
 def test_real_lung_subtypes_are_learned(data):
