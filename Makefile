@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The tests that start no server and train no generator.
+QUICK := $(addprefix tests/,assessment cases data networks slides stats tables test_geometry.py \
+	generation/test_conversion.py jobs/test_ownership.py support/test_honest_numbers.py support/test_released.py)
+
+.PHONY: demo test test-quick lint bench
 
 demo: .venv/.installed
 	$(BIN)/gas demo
 
 test: .venv/.dev .venv-label/.installed .venv-deploy/.installed
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: .venv/.dev
+	$(PYTEST) $(QUICK) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
