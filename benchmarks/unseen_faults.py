@@ -81,5 +81,6 @@ def run(data: Path, _: Path) -> Iterator[Figure]:
     sound, aurocs = scorer.score(map(_as_jpeg, tiles)), {}
     for criterion, fault in UNSEEN.items():
         faulty, column = scorer.score(_as_jpeg(fault(tile, rng)) for tile in tiles), scorer.columns.index(criterion)
-        aurocs[criterion] = roc_auc_score([1] * len(tiles) + [0] * len(tiles), [*sound[:, column], *faulty[:, column]])
+        auroc = roc_auc_score([1] * len(tiles) + [0] * len(tiles), [*sound[:, column], *faulty[:, column]])
+        aurocs[criterion] = {"auroc": auroc, "found": float((faulty[:, column] < 0.5).mean())}
     yield "other simulators, one fault against none", aurocs

@@ -125,6 +125,16 @@ class QualityScorer:
             scores[self.criteria.index(FOCUS)] = np.nan
         return scores
 
+    def as_background(self, tile: Judged) -> Judged:
+        """A tile with too little tissue for the filter to judge is not blurred, here or anywhere."""
+        if self._focus != "measured":
+            return tile
+        scores, maps, index = tile.scores.copy(), tile.maps.copy(), self.criteria.index(FOCUS)
+        scores[index], maps[index] = 1, 0
+        if OVERALL not in self.criteria:
+            scores[-1] = scores[:-1].min()
+        return Judged(scores, maps)
+
     def is_poor(self, tiles: Iterable[np.ndarray], source_mpp: float) -> list[bool]:
         counts = [name not in self.unassessable(source_mpp) for name in self.criteria]
         scores = self.judge(tiles, source_mpp).scores[:, np.flatnonzero(counts)]

@@ -35,7 +35,9 @@ class SlideScores:
     @classmethod
     def of(cls, scorer: QualityScorer, tiling: Tiling, tiles: Mapping[Region, Judged]) -> "SlideScores":
         regions = sorted(tiles, key=tiling.grid.index)
-        return cls(scorer, tiling, regions, *map(np.stack, zip(*(tiles[region] for region in regions), strict=True)))
+        least = tiling.tiler.min_coverage
+        judged = (tiles[r] if tiling.tissue_share(r) >= least else scorer.as_background(tiles[r]) for r in regions)
+        return cls(scorer, tiling, regions, *map(np.stack, zip(*judged, strict=True)))
 
     @cached_property
     def _cells(self) -> CellGrid:

@@ -60,25 +60,25 @@ def by_sharpness(pixels, _):
 
 
 def test_grades_come_least_certain_first_and_export_a_manifest_that_trains(client, scorer):
-    seen = grade_all(client, "Dr =Li", by_sharpness)
+    seen = grade_all(client, "=Grader A", by_sharpness)
     certainty = np.abs(np.asarray(scorer.score(seen))[:, :4] - 0.5).min(1)
     assert len(seen) == 10 and (np.diff(certainty) > -0.01).all()
 
     grade_all(
-        client, "Okafor", lambda pixels, count: by_sharpness(pixels, count) | {"folds": ["good", "poor"][count == 1]}
+        client, "Grader B", lambda pixels, count: by_sharpness(pixels, count) | {"folds": ["good", "poor"][count == 1]}
     )
     pairs = client.get("/api/grades/summary").json()["agreement"]
     found = {
         row["criterion"]: (row["tiles"], row["observed"], row["kappa"])
         for row in pairs
-        if row["graders"] == ["Dr =Li", "Okafor"]
+        if row["graders"] == ["=Grader A", "Grader B"]
     }
     assert (found["focus"], found["folds"][:2], found["staining"]) == ((10, 1, 1), (10, 0.9), (10, 1, None))
 
     Path("grades.csv").write_bytes(client.get("/api/grades.csv").content)
     rows = rows_of(Path("grades.csv").read_text("utf-8-sig"))
     assert sorted(row["case_id"] for row in rows) == sorted(f"P{number}" for number in [*range(5)] * 2)
-    assert sorted(row["folds"] for row in rows) == ["", *["good"] * 9] and "Dr =Li, Okafor" in rows[0]["graded_by"]
+    assert sorted(row["folds"] for row in rows) == ["", *["good"] * 9] and "=Grader A, Grader B" in rows[0]["graded_by"]
     Bundle(ASSESSMENT, ["train.json"], dataset_dir="grades.csv", output_dir="new", depth=3, epochs=1).run()
     assert api.load_scorer("new").criteria == ["focus"]
 
@@ -109,12 +109,12 @@ def test_a_grade_needs_a_name_a_tile_and_a_criterion(client):
 def test_keys_save_at_once_survive_a_reload_and_are_undone(tab, client):
     page = tab.page
     page.goto(client.link + "#/grade")
-    page.get_by_label("Reader").fill("Novak")
+    page.get_by_label("Reader").fill("Grader C")
     page.keyboard.press("Enter")
     frame, folds = page.locator(".graded-tile[data-tile]"), page.get_by_role("button", name="Folds")
     first = frame.get_attribute("data-tile")
     page.keyboard.press("2")
-    wait_for(lambda: state_of(client, "novak")["grades"] == {"folds": "poor"})
+    wait_for(lambda: state_of(client, "grader  c")["grades"] == {"folds": "poor"})
     page.reload()
     expect(folds).to_have_attribute("aria-pressed", "true")
     folds.click()
@@ -122,9 +122,9 @@ def test_keys_save_at_once_survive_a_reload_and_are_undone(tab, client):
     page.wait_for_timeout(300)
     page.keyboard.press("Space")
     expect(page.get_by_text("You have graded 1 tile.")).to_be_visible()
-    assert frame.get_attribute("data-tile") != first and state_of(client, "Novak")["grades"] == {}
-    assert {"name": "Novak", "tiles": 1} in client.get("/api/grades/summary").json()["graders"]
+    assert frame.get_attribute("data-tile") != first and state_of(client, "Grader C")["grades"] == {}
+    assert {"name": "Grader C", "tiles": 1} in client.get("/api/grades/summary").json()["graders"]
     page.keyboard.press("u")
     expect(frame).to_have_attribute("data-tile", first)
     expect(folds).to_have_attribute("aria-pressed", "false")
-    assert "Novak" not in client.get("/api/grades.csv").text
+    assert "Grader C" not in client.get("/api/grades.csv").text
