@@ -37,13 +37,13 @@ def fault_picture(scores: SlideScores, overview: OverviewPicture, criterion: str
 
 
 def worst_fields(scores: SlideScores, count: int, poor_only: bool = True) -> list[Field]:
-    """The tiles with the most tissue under each fault, taking the faults in turn from the gravest."""
+    """The tiles that score lowest for each fault, taking the faults in turn from the gravest."""
     criteria, limits = scores.scorer.criteria, scores.scorer.rules.limits
     judged = [name for name in criteria if scores.shares[name] is not None]
-    rankings = []
+    rankings, is_sliver = [], [scores.tiling.tissue_share(region) < 0.25 for region in scores.regions]
     for name in sorted(judged, key=lambda name: -(scores.shares[name] or 0) / limits[name]):
-        values, cells = (column[:, criteria.index(name)] for column in (scores.scores, scores.poor_cells))
-        order = np.lexsort((values, -cells.round()))
+        values = scores.scores[:, criteria.index(name)]
+        order = np.lexsort((values, is_sliver))
         rankings.append([(name, index) for index in order[values[order] < POOR_BELOW][:count]])
     chosen = list(filter(None, chain(*zip_longest(*rankings))))
     if judged and not poor_only:
@@ -60,7 +60,7 @@ def _field(scores: SlideScores, index: int, criterion: str) -> Field:
     pixels, box = scores.tiling.slide.read(region, grid.mpp), grid.level0(region)
     outlined = pixels.copy()
     rings = [ring - (region.x, region.y) for outline in scores.outlines(criterion) for ring in outline.rings]
-    draw_outlines(outlined, rings, scores.colour(criterion), 3)
+    draw_outlines(outlined, rings, scores.colour(criterion), is_hatched=False)
     heat = heated(pixels, scores.scorer.grad_cam(pixels, criterion)[0] ** 0.5)
     score = float(scores.scores[index, scores.scorer.criteria.index(criterion)])
     return Field(fault_name(criterion), score, box.x, box.y, with_scale_bar(outlined, grid.mpp), heat)

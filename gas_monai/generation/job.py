@@ -82,7 +82,7 @@ def change_picture(tiling: Tiling, reports: Sequence[TileReport]) -> np.ndarray:
     scores = {report.region: report.change.score for report in reports}
     flagged = (report.region for report in reports if report.change.flagged)
     title = "Haematoxylin structure added, lost or faded by the conversion (research use only)"
-    return heat_map(tiling.tissue, tiling.grid, scores, title, (0, FLAG_THRESHOLD), flagged)
+    return heat_map(tiling.tissue, tiling.grid, scores, title, (FLAG_THRESHOLD / 2, FLAG_THRESHOLD), flagged)
 
 
 def _summary(tiling: Tiling, reports: Sequence[TileReport]) -> dict[str, Any]:

@@ -56,15 +56,16 @@ def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return (pixels * (1 - opacity) + np.array(GREEN) * opacity + 0.5).astype(np.uint8)
 
 
-def draw_outlines(pixels: np.ndarray, rings: Sequence[np.ndarray], colour: Colour, thickness: int = 2) -> None:
+def draw_outlines(pixels: np.ndarray, rings: Sequence[np.ndarray], colour: Colour, is_hatched: bool = True) -> None:
     """Lines along rings of (x, y) points, with sparse hatching inside. A tint would change the tissue's own colours."""
     if points := [np.round((ring - 0.5) * 16).astype(np.int32) for ring in rings]:
-        inside = cv2.fillPoly(np.zeros(pixels.shape[:2], np.uint8), points, 1, shift=4)
-        rows, columns = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
-        pixels[(inside > 0) & ((rows + columns) % (6 * thickness) == 0)] = colour
+        if is_hatched:
+            inside = cv2.fillPoly(np.zeros(pixels.shape[:2], np.uint8), points, 1, shift=4)
+            rows, columns = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
+            pixels[(inside > 0) & ((rows + columns) % 12 == 0)] = colour
         if colour == BLACK:  # which a fold would hide
-            cv2.polylines(pixels, points, True, (255, 255, 255), thickness + 2, cv2.LINE_AA, 4)
-        cv2.polylines(pixels, points, True, colour, thickness, cv2.LINE_AA, 4)
+            cv2.polylines(pixels, points, True, (255, 255, 255), 4, cv2.LINE_AA, 4)
+        cv2.polylines(pixels, points, True, colour, 2, cv2.LINE_AA, 4)
 
 
 def with_scale_bar(pixels: np.ndarray, mpp: float) -> np.ndarray:
