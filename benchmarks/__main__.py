@@ -9,9 +9,18 @@ from pathlib import Path
 
 from gas_monai.report.page import plain, write_results
 
-DEFAULT = ("sections", "verdict", "plain_cpu", "conversion", "viewer", "matrix", "commands", "training", "faithfulness")
+DEFAULT = ("sections", "verdict", "plain_cpu", "conversion", "viewer", "feeding", "matrix", "commands")
 # The model cards' figures, and what takes too long for every run.
-_ON_REQUEST = ("readability", "real_faults", "unseen_faults", "experiment", "equal_time", "limits", "feeding")
+_ON_REQUEST = (
+    "readability",
+    "real_faults",
+    "unseen_faults",
+    "experiment",
+    "equal_time",
+    "limits",
+    "faithfulness",
+    "training",
+)
 NAMES = (*DEFAULT, *_ON_REQUEST)
 
 

@@ -2,7 +2,7 @@
 ---
 application:
   title: GAS frozen sections, for research use only
-  version: 0.1.0
+  version: 0.2.0
   input-formats: ["file"]
   output-formats: ["file"]
 
