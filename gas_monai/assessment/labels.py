@@ -53,7 +53,7 @@ def find_criteria(entries: Sequence[Entry]) -> list[str]:
     criteria = []
     for column in dict.fromkeys(key for entry in entries for key in entry.cells if key not in _NOT_CRITERIA):
         values = [value for entry in entries if (value := _cell(entry, column))]
-        if any(value in _WORDS for value in values) and sum(value in _GRADES for value in values) > len(values) / 2:
+        if any(value in _WORDS for value in values) and sum(value in _GRADES for value in values) >= len(values) / 2:
             criteria.append(column)
     if not criteria:
         raise GasError(

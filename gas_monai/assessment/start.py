@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gas_monai.assessment.tiles import QualityData
+from gas_monai.assessment.dataset import QualityData
 from gas_monai.networks.adapter import QualityNetwork
 from gas_monai.runtime.weights import Weights
 
