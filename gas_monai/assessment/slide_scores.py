@@ -20,6 +20,7 @@ from gas_monai.slides.tiling import Tiling
 from gas_monai.tables.table import write_table
 
 POOR_QUALITY = fault_name(OVERALL)
+_LEAST_OUTLINED_CELLS = 30
 _COLOURS = {ICE: CYAN, FOLDS: YELLOW, STAINING: ORANGE, FOCUS: BLACK, OVERALL: (0, 128, 128)}
 _OTHER_COLOURS = ((128, 128, 0), (0, 70, 255), (150, 90, 30), (170, 255, 195))
 
@@ -52,15 +53,20 @@ class SlideScores:
         """(regions, criteria): how many cells' worth of tissue has each fault."""
         return ((self.maps > 127) * self._tissue[:, None]).sum((2, 3))
 
+    def _area_mm2(self, maps: np.ndarray) -> float:
+        """What is outlined, and so no speck. A sample's tiles cut every outline short, so their cells are counted."""
+        if self.is_sample or self._tissue.sum() < _LEAST_OUTLINED_CELLS:
+            return float(((maps > 127) * self._tissue).sum(dtype=float)) * self._cells.cell_mm2
+        return sum(map(self._cells.area_mm2, self._cells.polygons(self.regions, maps)))
+
     @cached_property
     def shares(self) -> dict[str, float | None]:
         """Of the scored tissue, the share with each fault; None for what cannot be judged."""
-        criteria, total = self.scorer.criteria, max(float(self._tissue.sum(dtype=float)), 1e-9)
+        maps = dict(zip(self.scorer.criteria, self.maps.swapaxes(0, 1), strict=True))
+        maps[TOGETHER] = self.maps[:, [name in self.scorer.rules.recut for name in maps]].max(1, initial=0)
+        whole = max(self._area_mm2(np.full_like(maps[TOGETHER], 255)), 1e-12)
         blind = self.scorer.unassessable(max(self.tiling.slide.mpp))
-        shares = dict(zip(criteria, (self.poor_cells.sum(0, dtype=float) / total).tolist(), strict=True))
-        recut = self.maps[:, [name in self.scorer.rules.recut for name in criteria]].max(1, initial=0) > 127
-        shares[TOGETHER] = float((recut * self._tissue).sum(dtype=float) / total)
-        return {name: None if name in blind else round(share, 4) for name, share in shares.items()}
+        return {name: None if name in blind else round(min(self._area_mm2(maps[name]) / whole, 1), 4) for name in maps}
 
     @property
     def verdict(self) -> SlideVerdict:

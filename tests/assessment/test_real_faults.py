@@ -60,4 +60,4 @@ def test_the_coarse_frozen_section_is_adequate_with_its_folds_found_and_one_coun
     assert sum(float(row["focus"]) < 0.5 for row in rows.values()) == tiles["tiles"]["blurred"]
     outlines = [feature["properties"] for feature in read_json(f"out/{slide.stem}.faults.geojson")["features"]]
     outlined = sum(o["measurements"]["area_mm2"] for o in outlines if o["classification"]["name"] == "Folds")
-    assert outlined == pytest.approx(record["fault_mm2"]["folds"], rel=0.2)
+    assert outlined == pytest.approx(record["fault_mm2"]["folds"], rel=0.05)
