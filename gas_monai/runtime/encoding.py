@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from gas_monai.errors import GasError
 from gas_monai.networks.encoders import to_tensor
 from gas_monai.runtime.feeding import Network
+from gas_monai.runtime.kernels import choose_kernels
 from gas_monai.runtime.placement import Placed, Placement
 
 Item = TypeVar("Item")
@@ -91,11 +92,7 @@ class BatchRunner(Placed):
     @torch.inference_mode(False)  # its first use may be an inference, and a later one Grad-CAM
     def _place(self) -> None:
         self._network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.device.type == "cpu" and self.precision == "bfloat16":
-            # timm's own matrix products take under half the time of torch's fused CPU attention in bfloat16.
-            for module in self._network.modules():
-                if hasattr(module, "fused_attn"):
-                    module.fused_attn = False  # type: ignore[assignment]
+        choose_kernels(self._network, self.placement)
 
     def run(self, network: Network, inputs: Tensor) -> Tensor:
         """`network` on the device, from and to the host. On a GPU the rows of several threads make one batch."""
