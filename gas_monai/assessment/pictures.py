@@ -40,15 +40,18 @@ def worst_fields(scores: SlideScores, count: int, poor_only: bool = True) -> lis
     """The tiles that score lowest for each fault, taking the faults in turn from the gravest."""
     criteria, limits = scores.scorer.criteria, scores.scorer.rules.limits
     judged = [name for name in criteria if scores.shares[name] is not None]
-    rankings, is_sliver = [], [scores.tiling.tissue_share(region) < 0.25 for region in scores.regions]
+    tissue = np.array([scores.tiling.tissue_share(region) for region in scores.regions])
+    rankings, is_sliver = [], tissue < 0.25
     for name in sorted(judged, key=lambda name: -(scores.shares[name] or 0) / limits[name]):
         values = scores.scores[:, criteria.index(name)]
         order = np.lexsort((values, is_sliver))
+        order = order[tissue[order] >= scores.tiling.tiler.min_coverage]  # glass can score low too
         rankings.append([(name, index) for index in order[values[order] < POOR_BELOW][:count]])
     chosen = list(filter(None, chain(*zip_longest(*rankings))))
     if judged and not poor_only:
         values = scores.scores[:, [criteria.index(name) for name in judged]]
-        chosen += [(judged[values[index].argmin()], index) for index in values.min(1).argsort()[:count]]
+        order = np.lexsort((values.min(1), is_sliver))
+        chosen += [(judged[values[index].argmin()], index) for index in order[:count]]
     firsts: dict[int, str] = {}
     for name, index in chosen:
         firsts.setdefault(index, name)

@@ -5,8 +5,11 @@ import pytest
 from benchmarks.quality_data import write_manifest
 from benchmarks.real_faults import called_poor
 from gas_monai import api
+from gas_monai.assessment.pictures import worst_fields
+from gas_monai.assessment.slide_scores import score_slide
 from gas_monai.bundle import ASSESSMENT, bundle_folder
 from gas_monai.runtime.weights import read_card
+from gas_monai.slides.reader import open_slide
 from gas_monai.tables.manifest import read_manifest
 from gas_monai.tables.patients import Patients
 from tests.samples import read_all, read_json, read_rows
@@ -61,3 +64,14 @@ def test_the_coarse_frozen_section_is_adequate_with_its_folds_found_and_one_coun
     outlines = [feature["properties"] for feature in read_json(f"out/{slide.stem}.faults.geojson")["features"]]
     outlined = sum(o["measurements"]["area_mm2"] for o in outlines if o["classification"]["name"] == "Folds")
     assert outlined == pytest.approx(record["fault_mm2"]["folds"], rel=0.05)
+
+
+def test_none_of_the_worst_fields_is_bare_glass(scorer, data):
+    tiling = scorer.tiler(open_slide(data / "slides/TCGA-CR-7395-01A-01-TS1.svs", 1.0))
+    slivers = [region for region in tiling.regions if tiling.tissue_share(region) < 0.25]
+    scores = score_slide(scorer, tiling, [*slivers, max(tiling.regions, key=tiling.tissue_share)])
+    assert any(
+        row[-1] < 0.5 and tiling.tissue_share(r) < 0.02 for r, row in zip(scores.regions, scores.scores, strict=True)
+    )
+    fields = worst_fields(scores, len(slivers))
+    assert fields and all((field.outlined[..., 1] < 200).mean() > 0.05 for field in fields)
