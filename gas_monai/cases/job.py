@@ -111,8 +111,9 @@ class CaseJob:
             seen = Observer(conversion, self.scorer, extractor)
             summary, reports = write_conversion(conversion, paths["image"], self.converting.lossless, seen)
             scored, sides = seen.scoring.tiling, seen.scoring.finish()
-            frozen, generated = (
-                SlideScores.of(self.scorer, scored, {r: both[side] for r, both in sides.items() if len(both) > side})
+            frozen = SlideScores.of(self.scorer, scored, {region: both[0] for region, both in sides.items()})
+            before, generated = (
+                SlideScores.of(self.scorer, scored, {r: both[side] for r, both in sides.items() if len(both) == 2})
                 for side in range(2)
             )
             pictures = {
@@ -135,6 +136,7 @@ class CaseJob:
             write_geojson(paths["faults"], scored.grid, frozen.outlines())
             save_picture_of(entry.file, paths["fault_map"], pictures["faults"])
             page = {"title": entry.file.name, "pictures": pictures, "weights": self.weights}
+            page["means_before"] = before.summary()["mean"]
             write_slide_page(paths["report"], conversion, seen, frozen, page | results)
         return results
 

@@ -20,7 +20,7 @@ from gas_monai.support.features import FeatureExtractor, SlideConverter
 
 _OVERVIEW_PX = 1600
 _SHOWN_TILES = 3
-_COMPARED_TILES = 256
+_COMPARED_TILES = 64
 _FIELDS = 24  # of which the report picks two
 Pairs = list[tuple[Region, np.ndarray, np.ndarray]]  # tiles, frozen and generated
 Results = dict[Region, Any]

@@ -1,14 +1,16 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import Error
 
 from gas_monai import api
+from gas_monai.cases import observer
 from gas_monai.slides.phantom import save_slide
 from tests.browser import chromium
 from tests.faulty import blurred, icy, sound_section
-from tests.samples import read_json, write_rows
+from tests.samples import read_json, read_rows, write_rows
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +48,17 @@ def test_a_folder_gets_one_page_and_a_users_file_of_that_name_is_kept(gas, slide
     assert [file.name for file in Path("out").glob("[!.]*")] == ["all-slides.case.html"]
     api.case(slides[0].parent, "other")
     assert slides_on("other/all-slides.case.html") == ["c", "b", "a"]
+
+
+def test_scores_before_and_after_conversion_are_of_the_same_tiles(monkeypatch):
+    section = sound_section()[:512, :512]
+    save_slide(Path("s.tiff"), np.hstack([section, icy(section)]))
+    monkeypatch.setattr(observer, "_COMPARED_TILES", 1)
+    api.case("s.tiff", "out")
+    (after,), frozen = read_rows("out/s.scores-generated.csv"), read_rows("out/s.scores-frozen.csv")
+    (before,) = [row for row in frozen if row["x"] == after["x"]]
+    shown = re.search(r"<th>ice crystals</th><td>([\d.]+)</td><td>([\d.]+)", Path("out/s.html").read_text()).groups()
+    assert shown == tuple(f"{float(row['ice_crystals']):.2f}" for row in (before, after))
 
 
 def test_a_slides_page_opens_with_the_verdict_and_prints_on_a4(slides, classifier):
