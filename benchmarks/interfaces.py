@@ -1,7 +1,6 @@
 """Each interface as a user calls it. Every function times those of `features` that it has, on one input."""
 
 import json
-import re
 import sys
 import tempfile
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.measure import Figure, gas, per_tile, seconds, whole_process
+from benchmarks.measure import Figure, gas, peak_gib, per_tile, seconds, whole_process
 from gas_monai.bundle import ASSESSMENT, GENERATION, SUPPORT
 from gas_monai.slides.reader import open_slide
 from gas_monai.viewer.library import slide_id
@@ -73,8 +72,7 @@ def _served(program: str, python: object, slide: Path, classifier: Path) -> Iter
 
 def _of_server(client: httpx.Client, elapsed: float) -> dict[str, float]:
     """The peak is the server's highest so far."""
-    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]
-    return {"seconds": elapsed, "peak_gib": int(peak) / 2**20, "start_seconds": client.start_seconds}
+    return {"seconds": elapsed, "peak_gib": peak_gib(client.process.pid), "start_seconds": client.start_seconds}
 
 
 def viewer(slide: Path, classifier: Path, features: Sequence[str]) -> Iterator[Figure]:

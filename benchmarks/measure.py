@@ -1,15 +1,17 @@
 """Timing in this process and of whole commands."""
 
-import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -21,21 +23,7 @@ from gas_monai.slides.reader import open_slide
 from gas_monai.slides.tiling import Tiler
 
 Figure = tuple[str, Mapping[str, Any]]
-
-# Runs its arguments as a command, and prints the peak memory of that and of the decoder that it starts, added up.
-# A child of this large process would inherit its peak.
-_SUPERVISOR = """
-import contextlib, ctypes, os, subprocess, sys
-if sys.platform == "linux":
-    ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # adopt the command's orphans
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=sys.stderr).pid, 0)
-peak = usage.ru_maxrss
-with contextlib.suppress(ChildProcessError):
-    while True:
-        peak += os.wait4(-1, 0)[2].ru_maxrss
-print(peak)
-sys.exit(os.waitstatus_to_exitcode(status))
-"""
+_MEMORY_EVERY_S = 0.1
 
 
 def seconds(work: Callable[[], object], repeats: int = 1, warm_up: bool = False) -> float:
@@ -50,17 +38,33 @@ def seconds(work: Callable[[], object], repeats: int = 1, warm_up: bool = False)
     return min(times)
 
 
+def peak_gib(pid: int) -> float:
+    """The highest resident memory so far of a process, added to that of its children, such as the decoder.
+
+    It is read from Linux's /proc, since what `wait` reports of a child includes the memory of its parent.
+    """
+    try:
+        family = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+        statuses = "".join(Path(f"/proc/{member}/status").read_text() for member in family)
+    except (psutil.Error, OSError):  # one has just ended
+        return 0
+    return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 2**20
+
+
 def whole_process(*command: object) -> dict[str, float]:
     """Wall time from start to exit, and peak resident memory."""
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        result = subprocess.run(
-            [sys.executable, "-c", _SUPERVISOR, *map(str, command)], cwd=folder, capture_output=True, text=True
-        )
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        start, peak = time.perf_counter(), 0.0
+        with subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log) as process:
+            while process.returncode is None:
+                peak = max(peak, peak_gib(process.pid))
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_MEMORY_EVERY_S)
         elapsed = time.perf_counter() - start
-    if result.returncode:
-        raise RuntimeError(result.stderr[-2000:])
-    return {"seconds": elapsed, "peak_gib": int(result.stdout) / (2**30 if os.uname().sysname == "Darwin" else 2**20)}
+        if process.returncode:
+            log.seek(0)
+            raise RuntimeError(log.read()[-2000:])
+    return {"seconds": elapsed, "peak_gib": peak}
 
 
 def gas(*arguments: object) -> dict[str, float]:
