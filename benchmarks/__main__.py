@@ -18,6 +18,7 @@ _ON_REQUEST = (
     "experiment",
     "equal_time",
     "limits",
+    "gpu",
     "faithfulness",
     "training",
 )

@@ -73,11 +73,12 @@ def gas(*arguments: object) -> dict[str, float]:
 
 
 @cache
-def paper_tile_seconds() -> float:
+def paper_tile_seconds(device: str = "cpu") -> float:
     """The baseline: the published generator alone, eager, in float32, on one 512 px tile."""
-    network, tile = Bundle(GENERATION, ["train.json", "paper.json"])["network_def"].eval(), torch.rand(1, 3, 512, 512)
+    network = Bundle(GENERATION, ["train.json", "paper.json"])["network_def"].eval().to(device)
+    tile = torch.rand(1, 3, 512, 512, device=device)
     with torch.inference_mode():
-        return seconds(lambda: network(tile), repeats=3, warm_up=True)
+        return seconds(lambda: network(tile).sum().item(), repeats=3, warm_up=True)  # `item` waits for a GPU
 
 
 @cache

@@ -21,9 +21,9 @@ from gas_monai.networks.pathology import ENCODERS
 from tests.samples import bundle_command, graded_folders, write_rows
 
 
-def _gan_speed(dataset: Path, configs: list[str], steps: int) -> dict[str, float]:
+def gan_speed(dataset: Path, configs: list[str], steps: int, **settings: object) -> dict[str, float]:
     encoder = read_record(bundle_folder(GENERATION) / "models/model.json")["text_encoder"]
-    trainer = Bundle(GENERATION, configs, dataset_dir=dataset, text_encoder=encoder)["train#trainer"]
+    trainer = Bundle(GENERATION, configs, dataset_dir=dataset, text_encoder=encoder, **settings)["train#trainer"]
     batches, waiting = iter(trainer.data_loader), 0.0
     for batch in islice(batches, max(steps // 5, 1)):
         trainer._iteration(trainer, batch)
@@ -43,8 +43,8 @@ def _gan_speed(dataset: Path, configs: list[str], steps: int) -> dict[str, float
 
 def _generation(data: Path, work: Path) -> Iterator[Figure]:
     paper, ours = (
-        _gan_speed(data / "tiles", ["train.json", "paper.json"], 1),
-        _gan_speed(data / "tiles", ["train.json"], 100),
+        gan_speed(data / "tiles", ["train.json", "paper.json"], 1),
+        gan_speed(data / "tiles", ["train.json"], 100),
     )
     yield "generator, paper", paper
     yield "generator, default", ours | {"speed_up": ours["pixels_a_second"] / paper["pixels_a_second"]}
@@ -52,7 +52,7 @@ def _generation(data: Path, work: Path) -> Iterator[Figure]:
         {"path": build_slide(data, work, 3400, 0.2527, codec), "domain": domain}
         for codec, domain in (("j2k", "frozen"), ("jpeg", "ffpe"))
     ]
-    yield "generator, default, from 40× slides", _gan_speed(write_rows(work / "slides.csv", rows), ["train.json"], 150)
+    yield "generator, default, from 40× slides", gan_speed(write_rows(work / "slides.csv", rows), ["train.json"], 150)
 
 
 def _assessment(work: Path) -> Iterator[Figure]:
