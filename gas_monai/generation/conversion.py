@@ -18,6 +18,7 @@ from gas_monai.geometry import WORKING_MPP, Region, in_reading_order
 from gas_monai.networks.encoders import to_pixels, to_tensor
 from gas_monai.networks.generator import Generator
 from gas_monai.runtime.encoding import Steps, Transform, as_batch
+from gas_monai.runtime.kernels import choose_generator_kernels
 from gas_monai.runtime.placement import Placed, Placement
 from gas_monai.slides.colours import TISSUE_BELOW
 from gas_monai.slides.marks import generator_name, is_synthetic, notice_for
@@ -76,13 +77,14 @@ class SlideGenerator(nn.Module):
     It sees the slide with its glass balanced to clear, and its change is scaled back to the slide's own tint.
     """
 
-    def __init__(self, generator: Generator, crops: Tensor, white_balance: np.ndarray, dtype: torch.dtype) -> None:
+    def __init__(self, generator: Generator, crops: Tensor, white_balance: np.ndarray, placement: Placement) -> None:
         super().__init__()
         self._gain = None if (white_balance == 1).all() else crops.new_tensor(white_balance)
-        self._dtype = dtype
+        self._dtype = placement.dtype
         with torch.no_grad():
             self.calibrated = generator.to(crops.device).calibrated(self._balanced(crops))
-            self._folded = self.calibrated.folded().to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._folded = self.calibrated.folded().to(self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        choose_generator_kernels(self._folded, placement)
 
     def forward(self, image: Tensor) -> Tensor:
         change = self._folded.change(self._balanced(image).to(self._dtype)).float()
@@ -117,7 +119,7 @@ class Conversion:
         self._converter, self._gain = converter, tiling.section.white_balance
         self._has_stained_glass = tiling.section.has_stained_glass
         crops = converter.steps.inputs(self._sample()).to(converter.device, torch.float32)
-        self._network = SlideGenerator(converter.network, crops, self._gain, converter.dtype)
+        self._network = SlideGenerator(converter.network, crops, self._gain, converter.placement)
         self.calibrated = self._network.calibrated
 
     def _sample(self) -> np.ndarray:
