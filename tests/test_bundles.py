@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -140,6 +142,14 @@ def test_init_never_overwrites_and_doctor_names_fixes(gas, workspace):
     lines = gas("doctor").out.splitlines()
     assert any(line.startswith("ok       Generator weights") for line in lines)
     assert all("Fix: " in line for line in lines if line.startswith("missing"))
+
+
+def test_doctor_prints_only_its_findings_and_leaves_no_file():
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "gas_monai", "doctor"], stderr=subprocess.STDOUT, text=True
+    )
+    assert {line.split()[0] for line in printed.splitlines()} <= {"ok", "missing"}
+    assert not list(Path().iterdir())
 
 
 def test_no_classifier_is_shipped_and_a_wrong_kind_of_weights_is_refused(gas, small_slide):

@@ -22,6 +22,13 @@ def _module(name: str) -> str:
     return ", ".join(f"{package} {metadata.version(package)}" for package in dict.fromkeys(distributions))
 
 
+def _cucim() -> str:
+    from gas_monai.slides.backends.cucim import quiet_cucim
+
+    with quiet_cucim():
+        return _module("cucim.clara")
+
+
 def _findable(name: str) -> str:
     if importlib.util.find_spec(name) is None:
         raise GasError("not installed")
@@ -104,7 +111,7 @@ def doctor(bundles: Workspace = None) -> None:
             "pip install openslide-python openslide-bin",
             True,
         ),
-        ("cuCIM (faster SVS and TIFF)", partial(_module, "cucim.clara"), "On Linux: pip install cucim-cu13", False),
+        ("cuCIM (faster SVS and TIFF)", _cucim, "On Linux: pip install cucim-cu13", False),
         ("pyisyntax (iSyntax)", partial(_module, "isyntax"), "pip install pyisyntax", False),
         ("CPU", _cpu, "pip install torch", True),
         *_gpu_checks(),
