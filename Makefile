@@ -1,4 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+# The newest Python for which both MONAI Label and MONAI Deploy install. Only pyenv reads the variable.
+APP_PYTHON ?= PYENV_VERSION=3.12 python3.12
 BIN := .venv/bin
 
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -26,22 +28,23 @@ lint: .venv/.dev
 bench: .venv/.dev .venv-label/.installed .venv-deploy/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-.venv/.installed: pyproject.toml hatch_build.py
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --editable .
+.venv-apps/.installed: override PYTHON = $(APP_PYTHON)
+.venv/.installed .venv-apps/.installed: pyproject.toml hatch_build.py .python-version
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --editable .
 	touch $@
 
 .venv/.dev: .venv/.installed
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@
 
-# Label and Deploy each get an environment of their own, which borrows from .venv whatever fits, above all torch.
+# Label and Deploy each get an environment of their own, which borrows from .venv-apps whatever fits, above all torch.
 # MONAI itself is never borrowed, because the Deploy SDK installs into its folder.
-.venv-%/.installed: .venv/.installed
-	$(PYTHON) -m venv --clear --without-pip .venv-$*
-	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" \
-		> "$$(.venv-$*/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
-	.venv-$*/bin/python -m pip install --quiet --ignore-installed --no-deps "$$($(BIN)/python -m pip list --format=freeze | grep '^monai==')"
-	.venv-$*/bin/python -m pip install --quiet --no-warn-conflicts --editable '.[$*]'
+.venv-%/.installed: .venv-apps/.installed
+	.venv-apps/bin/python -m venv --clear --without-pip $(@D)
+	.venv-apps/bin/python -c "import site; print(site.getsitepackages()[0])" \
+		> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+	$(@D)/bin/python -m pip install --quiet --ignore-installed --no-deps "$$(.venv-apps/bin/python -m pip list --format=freeze | grep '^monai==')"
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --editable '.[$*]'
 	touch $@

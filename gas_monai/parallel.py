@@ -4,10 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def core_count() -> int:
@@ -15,7 +11,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def thread_map(
+def thread_map[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int | None = None,

@@ -33,7 +33,7 @@ def fold(image: np.ndarray, section: np.ndarray, rng: Rng) -> Struck:
     for _ in range(rng.choice([1, 1, 1, 2])):
         band = _rim(section, rng) if not section.all() and rng.random() < 0.75 else _pleat(section, rng)
         layers = [
-            np.roll(single[:: rng.choice([-1, 1])], rng.integers(-70, 70, 2), (0, 1))
+            np.roll(single[:: rng.choice([-1, 1])], rng.integers(-70, 70, 2).tolist(), (0, 1))
             for _ in range(rng.choice([1, 2, 2, 3]))
         ]
         # Layers lie out of focus and scatter light, so a fold has less pattern than their sum would.

@@ -28,7 +28,7 @@ def blur_map(tiler: Tiler, tile: np.ndarray, source_mpp: float, is_blurred: bool
     is_suspect = cv2.resize(suspected, (_WINDOWS, _WINDOWS), interpolation=cv2.INTER_AREA) > 127
     confirmed = np.zeros((_WINDOWS, _WINDOWS), np.uint8)
     side, bounds = tiler.tile_px // _WINDOWS, Region(0, 0, tile.shape[1], tile.shape[0])
-    for row, column in np.argwhere(is_suspect):
+    for row, column in np.argwhere(is_suspect).tolist():
         window = Region(column * side, row * side, side, side).clipped(bounds)
         confirmed[row, column] = (
             window.area and focus_score(tiler, tile[window.within(bounds)], source_mpp) < _PLAINLY_POOR

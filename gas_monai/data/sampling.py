@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -17,7 +16,6 @@ from gas_monai.slides.resample import padded_to, resized
 from gas_monai.slides.tiling import Tile, Tiling
 from gas_monai.tables.manifest import Entry
 
-Item = TypeVar("Item")
 _TRIES_FOR_TISSUE = 4
 
 
@@ -37,7 +35,7 @@ def read_nuclei(entry: Entry, tiling: Tiling) -> np.ndarray | None:
     return cv2.resize(mask, (bounds.width, bounds.height), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def spread(items: Sequence[Item], count: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], count: int) -> list[Item]:
     """At most `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[int((index + 0.5) * len(items) / count)] for index in range(count)]

@@ -55,7 +55,9 @@ class Experiment:
 
     def _arrays(self, units: Sequence[Sequence[Prediction]]) -> Predictions:
         """A unit is one slide, or one patient's slides, which are averaged."""
-        means = [replace(rows[0], probabilities=np.mean([row.probabilities for row in rows], 0)) for rows in units]
+        means = [
+            replace(rows[0], probabilities=np.mean([row.probabilities for row in rows], 0).tolist()) for rows in units
+        ]
         arrays = as_arrays(self._classes, means)
         if not self._thresholds:
             return arrays

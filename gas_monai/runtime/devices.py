@@ -10,7 +10,7 @@ import cv2
 import torch
 
 from gas_monai.errors import GasError
-from gas_monai.parallel import Item, Result, core_count, thread_map
+from gas_monai.parallel import core_count, thread_map
 from gas_monai.process import release_freed_memory
 
 _MAX_NETWORK_THREADS = 4  # each holds about 200 MB of feature maps
@@ -104,12 +104,12 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=pick_precision(device, precision) == "bfloat16")
 
 
-def by_device(name: str | torch.device, cpu: Result, gpu: Result) -> Result:
+def by_device[Result](name: str | torch.device, cpu: Result, gpu: Result) -> Result:
     """For a config whose setting depends on where it runs."""
     return gpu if is_accelerator(pick_device(name)) else cpu
 
 
-def network_map(
+def network_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], device: torch.device | None = None
 ) -> Generator[Result, None, None]:
     """`thread_map` for work that reads, runs a network on `device` and writes. Whole items to a core waste the least.

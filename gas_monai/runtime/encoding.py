@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,14 +17,13 @@ from gas_monai.runtime.feeding import Network
 from gas_monai.runtime.kernels import choose_kernels
 from gas_monai.runtime.placement import Placed, Placement
 
-Item = TypeVar("Item")
 Transform = Callable[[dict[str, Any]], Mapping[Any, Any]]
 TILES_A_THREAD = 8  # on a CPU, small batches stay in cache; on a GPU, those of many threads are joined
 _GPU_BATCH = 128
 _PLACING = threading.Lock()
 
 
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch

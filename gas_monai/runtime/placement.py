@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gas_monai.errors import GasError
-from gas_monai.parallel import Item, Result
 from gas_monai.runtime import devices
 from gas_monai.runtime.feeding import Network, feeder_of
 
@@ -28,7 +27,9 @@ class Placement:
     def is_accelerator(self) -> bool:
         return devices.is_accelerator(self.device)
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Generator[Result, None, None]:
         """In as many threads as keep the device busy."""
         return devices.network_map(function, items, self.device)
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,7 +17,6 @@ from gas_monai.files import read_record, write_bytes, write_json
 from gas_monai.runtime.store import download_run_weights
 
 WEIGHTS_FORMAT = 1
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class Weights:
@@ -37,7 +36,7 @@ class Weights:
         if self.card.get("bundle", bundle) != bundle:
             raise GasError(f"{source}: these are weights of {self.card['bundle']}, but {bundle} weights are needed.")
 
-    def load_into(self, network: Network) -> Network:
+    def load_into[Network: nn.Module](self, network: Network) -> Network:
         """Strictly, and into this very network: one of another shape than was trained is refused."""
         try:
             network.load_state_dict(self.state)

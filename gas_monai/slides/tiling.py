@@ -70,7 +70,9 @@ class Tiling:
                     f"slide, which is {slide.width} × {slide.height} px."
                 )
         self._coverage = tissue.coverage(grid)
-        self.regions = [grid.tile(row, column).clipped(grid.bounds) for row, column in np.argwhere(self._coverage)]
+        self.regions = [
+            grid.tile(row, column).clipped(grid.bounds) for row, column in np.argwhere(self._coverage).tolist()
+        ]
 
     def inside_roi(self, region: Region, mpp: float) -> np.ndarray:
         """Which pixels of a region, given at `mpp`, lie in the region of interest."""

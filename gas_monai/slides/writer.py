@@ -145,7 +145,7 @@ class PyramidWriter:
             return self._spool.read(length)
 
     def _encoded_tiles(self, level: int) -> Iterator[bytes]:
-        return (self._load(offset, length) for offset, length in self._places[level].reshape(-1, 2))
+        return (self._load(offset, length) for offset, length in self._places[level].reshape(-1, 2).tolist())
 
     def _halve(self, level: int, parent: Region) -> None:
         """Makes one tile of `level` from the four under it."""

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,8 +21,6 @@ from gas_monai.viewer.refusals import Conflict, NotFound, Refusal, TooLarge
 MAX_REGION_PX = 2048
 _MAX_CLICK_THREADS = 4
 
-Made = TypeVar("Made")
-
 
 def _click_threads() -> ThreadPoolExecutor:
     """Whole tiles to a core waste the least. Each thread fixes its share now, before a background job changes it."""
@@ -41,7 +38,7 @@ def _click_threads() -> ThreadPoolExecutor:
     return pool
 
 
-def _for_recent_slides(make: Callable[[SlideFile], Made]) -> Callable[[SlideFile], Made]:
+def _for_recent_slides[Made](make: Callable[[SlideFile], Made]) -> Callable[[SlideFile], Made]:
     """The tiles of a view ask all at once, and wait for the first."""
     return cached(LRUCache(6), condition=threading.Condition())(make)
 

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 
@@ -19,7 +19,6 @@ from gas_monai.viewer.refusals import Conflict
 _MAX_ASKED = 16
 _MAX_RESULTS = 48
 
-Model = TypeVar("Model")
 log = logging.getLogger(__name__)
 
 
@@ -56,7 +55,7 @@ class Job:
         return self.needs is not None and not self.needs.done()
 
 
-class Loader(Generic[Model]):
+class Loader[Model]:
     """Loads a model on a thread of its own, so that a stalled download holds up only what needs it."""
 
     def __init__(self, load: Callable[[], Model]) -> None:

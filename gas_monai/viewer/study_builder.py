@@ -78,7 +78,7 @@ def _sample_places(
     entries: Sequence[Entry], tiler: Tiler, count: int, rng: np.random.Generator
 ) -> list[tuple[Entry, Region]]:
     """Whole, kept patches, shared out as evenly among the slides as they allow, and grouped by slide."""
-    chosen = [entries[index] for index in rng.permutation(len(entries))]
+    chosen = [entries[index] for index in rng.permutation(len(entries)).tolist()]
     for quota in (-(-count // len(chosen)), count):
         offers = []
         for number, entry in enumerate(chosen):
