@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import importlib.util
 import json
 import operator
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 import tifffile
 from PIL import Image
 
@@ -17,6 +19,7 @@ from gas_monai.geometry import Region
 from gas_monai.slides.phantom import draw_phantom, save_slide
 from gas_monai.slides.reader import open_slide, slide_from_pixels
 
+needs_cucim = pytest.mark.skipif(not importlib.util.find_spec("cucim"), reason="no cuCIM")
 PLANTED_ENCODER = "resnet18.a1_in1k"
 # Files that release 0.1.0 wrote.
 RELEASED = Path(__file__).parent / "released"

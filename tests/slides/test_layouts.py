@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from gas_monai.geometry import Region
 from gas_monai.slides.backends.isolated import isolating
 from gas_monai.slides.reader import SlideReader, is_plain_image, open_slide
 from gas_monai.slides.resample import shrink
-from tests.samples import read_all, save_image
+from tests.samples import needs_cucim, read_all, save_image
 from tests.tiffs import LOSSLESS, LOSSY, Layout, section
 
 PIXELS = section()
@@ -78,9 +79,16 @@ def test_any_layout_reads_as_written(layout, width, height, suffix):
 @pytest.mark.parametrize("header", ["tags", "aperio"])
 @pytest.mark.parametrize("codec", ["jpeg", "jpeg 4:4:4", "zlib"])
 @pytest.mark.parametrize("side", [16, 240, 512])
+@needs_cucim
 def test_cucim_reads_what_it_is_given(header, codec, side):
-    pytest.importorskip("cucim")
     assert check(Layout(header, codec=codec, tile=(side, side), pyramid="pages"), 601, 403, ".tif") == "cucim"
+
+
+@needs_cucim
+def test_cucim_opens_a_slide_in_a_program_that_has_loaded_torch():
+    Layout("aperio", codec="jpeg", tile=(256, 256), pyramid="pages").write("a.svs", PIXELS)
+    program = "import torch, gas_monai.slides.reader as reader; print(reader.open_slide('a.svs').backend.name)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120).strip() == "cucim"
 
 
 @pytest.mark.parametrize("use_cucim", [True, False])

@@ -14,16 +14,14 @@ from gas_monai.errors import GasError
 from gas_monai.geometry import Region
 from gas_monai.slides.backends import choice
 from gas_monai.slides.reader import open_slide, slide_from_pixels
-from tests.samples import largest_difference, read_all, save_image, write_tiff
+from tests.samples import largest_difference, needs_cucim, read_all, save_image, write_tiff
 
 NOISE = np.random.default_rng(0).integers(0, 255, (700, 900, 3), np.uint8)
 
 
-@pytest.fixture(params=["cucim", "tifffile", "openslide"])
+@pytest.fixture(params=[pytest.param("cucim", marks=needs_cucim), "tifffile", "openslide"])
 def backend(request, monkeypatch):
-    if request.param == "cucim":
-        pytest.importorskip("cucim")
-    else:
+    if request.param != "cucim":
         monkeypatch.setattr(choice, "cucim_reads", lambda *_: False)
     return request.param
 

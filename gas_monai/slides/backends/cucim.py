@@ -65,6 +65,8 @@ def quiet_cucim() -> Iterator[Any]:
     Hiding them hides all else that is printed meanwhile, so they stay in a caller's process that has other threads.
     """
     os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)  # or it leaves a cufile.log in the working folder
+    if not Path("/proc/modules").exists():  # as in many sandboxes, where torch's cuFile would wait for it for ever
+        os.environ.setdefault("CUFILE_ENV_PATH_JSON", os.devnull)  # it gives up on empty settings; we never use it
     if not process.is_ours() and threading.active_count() > 1:
         yield importlib.import_module("cucim")
         return

@@ -50,8 +50,12 @@ def _is_stored_alike(one: TiffImage, other: TiffImage) -> bool:
     return all(getattr(one.page, tag) == getattr(other.page, tag) for tag in ("compression", "photometric", "dtype"))
 
 
+class _PlainTiffFile(tifffile.TiffFile):
+    is_svs = False  # or the second page would always be the thumbnail
+
+
 def open_tiff(path: Path) -> Backend:
-    with tifffile.TiffFile(path, is_svs=False) as tiff:  # or the second page would always be the thumbnail
+    with _PlainTiffFile(path) as tiff:
         if not len(tiff.pages):
             raise ValueError("it is cut short")
         listed = list(islice(list_images(path, tiff), _MOST_IMAGES + 1))
