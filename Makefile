@@ -43,7 +43,7 @@ bench: .venv/.dev .venv-label/.installed .venv-deploy/.installed
 # MONAI itself is never borrowed, because the Deploy SDK installs into its folder.
 .venv-%/.installed: .venv-apps/.installed
 	.venv-apps/bin/python -m venv --clear --without-pip $(@D)
-	.venv-apps/bin/python -c "import site; print(site.getsitepackages()[0])" \
+	.venv-apps/bin/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
 	$(@D)/bin/python -m pip install --quiet --ignore-installed --no-deps "$$(.venv-apps/bin/python -m pip list --format=freeze | grep '^monai==')"
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --editable '.[$*]'

@@ -44,7 +44,7 @@ def test_a_scale_that_is_too_coarse_names_the_way_to_overrule_it():
         open_slide(write_tiff("a.tiff", PIXELS, 5.0)).grid()
 
 
-@pytest.mark.parametrize(("unit", "size"), [("micron", 0.5), ("um", 0.5), ("\\u00B5m", 0.5), ("nm", 500), ("mm", 5e-4)])
+@pytest.mark.parametrize(("unit", "size"), [("micron", 0.5), ("um", 0.5), ("µm", 0.5), ("nm", 500), ("mm", 5e-4)])
 def test_imagejs_units(unit, size):
     tifffile.imwrite("a.tif", PIXELS, imagej=True, resolution=(1 / size, 1 / size), metadata={"unit": unit})
     assert open_slide("a.tif").mpp == pytest.approx((0.5, 0.5))
