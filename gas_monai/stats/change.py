@@ -9,7 +9,7 @@ from gas_monai.slides.colours import DENSITY, HAEMATOXYLIN_WEIGHTS
 from gas_monai.slides.resample import shrink
 
 FLAG_THRESHOLD = 1.0
-MOST_FADING = 0.25
+MOST_FADING = 0.2
 _SHRINK = 4  # at 2 µm/px a nucleus is still 3 to 6 px wide
 # So that noise on glass or in weak stain is not stretched to the contrast of nuclei.
 _MIN_STAIN_CONTRAST, _MIN_DARKNESS_CONTRAST = 0.2, 0.08

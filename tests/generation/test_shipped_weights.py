@@ -55,7 +55,7 @@ def test_the_released_weights_fade_a_lymph_node_enough_to_be_flagged_and_the_shi
         [structure_change(image, convert_pixels(generator, image)) for image in images]
         for generator in (api.load_converter(RELEASED_GENERATOR), converter)
     )
-    assert any(change.flagged and change.faded > MOST_FADING for change in released)
+    assert sum(change.flagged and change.faded > MOST_FADING for change in released) >= len(images) / 4
     assert not any(change.flagged for change in shipped)
 
 

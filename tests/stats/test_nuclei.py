@@ -32,7 +32,7 @@ def test_f1_counts_one_hit_a_nucleus():
     assert detection_f1(centre_map(marks), MASK) == pytest.approx(2 * 2 / (4 + 3))
 
 
-@pytest.mark.parametrize(("kept", "is_flagged"), [(1.2, False), (0.85, False), (0.65, True)])
+@pytest.mark.parametrize(("kept", "is_flagged"), [(1.2, False), (0.85, False), (0.75, True), (0.65, True)])
 def test_the_change_score_flags_a_field_whose_nuclei_all_fade(kept, is_flagged):
     field = tissue_field()
     faded = cv2.addWeighted(field, kept, np.full_like(field, cv2.mean(field)[:3]), 1 - kept, 0)
