@@ -22,6 +22,10 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setattr(logging.getLogger("gas_monai"), "propagate", True)  # an earlier command turned it off
+    handlers = logging.root.handlers[:]
+    yield
+    for added in set(logging.root.handlers) - set(handlers):  # a bundle's logging.conf holds this test's stderr
+        logging.root.removeHandler(added)
 
 
 @pytest.fixture(scope="session")
